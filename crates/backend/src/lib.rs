@@ -1,0 +1,18 @@
+//! The Backend trait, the f32 reference and the conformance suite.
+//!
+//! The trait is cut at whole steps, so a back end is free to fuse kernels, capture a graph, and keep
+//! routing and sampling on its device.
+
+mod backend;
+mod device;
+mod error;
+mod sampling;
+mod step;
+
+pub use backend::{Backend, KernelTime};
+pub use device::{Capacity, Device, Footprint, Precision};
+pub use error::{Bytes, Error, Result};
+pub use sampling::{Sampling, TokenMask, gumbel_noise};
+pub use step::{
+    Input, Logprobs, MAX_TENTATIVE, MAX_TOP_LOGPROBS, PAGE_TOKENS, Page, Probe, Row, Run, RunOutput, Slot, Token, Want,
+};

@@ -1,0 +1,1 @@
+//! Integer-dot CPU kernels and their thread pool.

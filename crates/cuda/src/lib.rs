@@ -1,0 +1,1 @@
+//! CUDA kernels, specialised to a model and compiled by NVRTC.

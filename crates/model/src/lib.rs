@@ -1,0 +1,10 @@
+//! Checkpoint files as a list of blocks, sizes and weights.
+//!
+//! A [`Model`] names no family and no tensor, and holds no matrix in memory: a back end reads each
+//! [`Matrix`] a few rows at a time and keeps it in its own layout.
+
+mod blocks;
+mod matrix;
+
+pub use blocks::{Attention, Block, Branch, DeltaNet, Dense, Experts, Layer, Model, Norm, Rope, SharedExpert};
+pub use matrix::{Format, Matrix, ReadError, RowSource, Rows};

@@ -1,0 +1,152 @@
+//! Weight matrices, read on demand in one plain layout whatever file they come from.
+
+use std::{fmt, ops::Range, sync::Arc};
+
+use half::{bf16, f16};
+
+/// How a matrix stores its values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Format {
+    /// `scale * code + bias`, with unsigned codes and a scale, perhaps negative, for each `group` columns.
+    Affine {
+        /// Bits in a code.
+        bits: usize,
+        /// Columns that share a scale and a bias; divides the matrix's columns.
+        group: usize,
+    },
+    /// IEEE half floats.
+    F16,
+    /// The top halves of f32 values.
+    Bf16,
+}
+
+impl Format {
+    /// Bits in one code or value.
+    pub fn bits(self) -> usize {
+        match self {
+            Self::Affine { bits, .. } => bits,
+            Self::F16 | Self::Bf16 => 16,
+        }
+    }
+
+    /// Bytes of [`Rows::codes`] in one row.
+    pub fn row_bytes(self, columns: usize) -> usize {
+        columns * self.bits() / 8
+    }
+
+    /// Entries of [`Rows::scales`] in one row.
+    pub fn row_groups(self, columns: usize) -> usize {
+        match self {
+            Self::Affine { group, .. } => columns / group,
+            Self::F16 | Self::Bf16 => 0,
+        }
+    }
+}
+
+/// Some rows of a matrix, row after row. Reuse one to avoid allocating for each read.
+#[derive(Clone, Debug, Default)]
+pub struct Rows {
+    /// Each row's codes or 16-bit values, as a little-endian bit stream.
+    pub codes: Vec<u8>,
+    /// One for each group; empty for 16-bit formats.
+    pub scales: Vec<f32>,
+    /// One for each group; empty for 16-bit formats.
+    pub biases: Vec<f32>,
+}
+
+impl Rows {
+    /// Writes the values of row `row` of these rows, which have `out.len()` columns.
+    pub fn values(&self, format: Format, row: usize, out: &mut [f32]) {
+        let bytes = format.row_bytes(out.len());
+        let codes = &self.codes[row * bytes..][..bytes];
+        let halves = out.iter_mut().zip(codes.as_chunks::<2>().0);
+        match format {
+            Format::F16 => halves.for_each(|(out, &half)| *out = f16::from_le_bytes(half).to_f32()),
+            Format::Bf16 => halves.for_each(|(out, &half)| *out = bf16::from_le_bytes(half).to_f32()),
+            Format::Affine { bits, group } => {
+                let first = row * format.row_groups(out.len());
+                for (index, (out, codes)) in out.chunks_mut(group).zip(codes.chunks(group * bits / 8)).enumerate() {
+                    affine_values(codes, bits, self.scales[first + index], self.biases[first + index], out);
+                }
+            }
+        }
+    }
+}
+
+/// Eight codes fill `bits` whole bytes at every width.
+fn affine_values(codes: &[u8], bits: usize, scale: f32, bias: f32, out: &mut [f32]) {
+    for (out, codes) in out.as_chunks_mut::<8>().0.iter_mut().zip(codes.chunks(bits)) {
+        let word = codes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        for (index, out) in out.iter_mut().enumerate() {
+            *out = scale * f32::from((word >> (index * bits) & ((1 << bits) - 1)) as u8) + bias;
+        }
+    }
+}
+
+/// Weights that could not be read after their header was accepted.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {tensor}: {cause}\nThe file is damaged or changed while it was loading. Download it again.")]
+pub struct ReadError {
+    /// The tensor's name in its file.
+    pub tensor: String,
+    /// What went wrong.
+    pub cause: String,
+}
+
+/// Where a matrix's rows come from: a file, a quantiser or a generator.
+pub trait RowSource: Send + Sync {
+    /// Replaces the contents of `into` with `rows`. Many threads call this at once.
+    fn read(&self, rows: Range<usize>, into: &mut Rows) -> Result<(), ReadError>;
+}
+
+/// A `[rows, columns]` matrix. Cloning and slicing copy no weights.
+#[derive(Clone)]
+pub struct Matrix {
+    source: Arc<dyn RowSource>,
+    rows: Range<usize>,
+    columns: usize,
+    format: Format,
+}
+
+impl Matrix {
+    /// A matrix over the first `rows` rows of `source`.
+    pub fn new(source: Arc<dyn RowSource>, rows: usize, columns: usize, format: Format) -> Self {
+        Self { source, rows: 0..rows, columns, format }
+    }
+
+    /// The number of outputs.
+    pub fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// The number of inputs.
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    /// The format in which [`Self::read`] gives rows.
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    /// The matrix made of some of these rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        Self { rows: self.in_source(rows), ..self.clone() }
+    }
+
+    /// Replaces the contents of `into` with `rows`.
+    pub fn read(&self, rows: Range<usize>, into: &mut Rows) -> Result<(), ReadError> {
+        self.source.read(self.in_source(rows), into)
+    }
+
+    fn in_source(&self, rows: Range<usize>) -> Range<usize> {
+        assert!(rows.start <= rows.end && rows.end <= self.rows(), "rows {rows:?} of {self:?}");
+        self.rows.start + rows.start..self.rows.start + rows.end
+    }
+}
+
+impl fmt::Debug for Matrix {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Matrix({} x {}, {:?})", self.rows(), self.columns, self.format)
+    }
+}

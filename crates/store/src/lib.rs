@@ -1,0 +1,1 @@
+//! The model folder: pull, verify, list and remove.

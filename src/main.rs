@@ -1,0 +1,3 @@
+//! The `calla` command.
+
+fn main() {}
