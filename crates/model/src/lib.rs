@@ -3,8 +3,12 @@
 //! A [`Model`] names no family and no tensor, and holds no matrix in memory: a back end reads each
 //! [`Matrix`] a few rows at a time and keeps it in its own layout.
 
+mod assemble;
 mod blocks;
 mod matrix;
+mod shape;
+pub mod synthetic;
 
 pub use blocks::{Attention, Block, Branch, DeltaNet, Dense, Experts, Layer, Model, Norm, Rope, SharedExpert};
 pub use matrix::{Format, Matrix, ReadError, RowSource, Rows};
+pub use shape::{AttentionShape, DeltaNetShape, FeedForward, Mixer, Shape};

@@ -34,6 +34,14 @@ impl Format {
         columns * self.bits() / 8
     }
 
+    /// Whether rows of `columns` values are whole groups.
+    pub(crate) fn fits(self, columns: usize) -> bool {
+        match self {
+            Self::Affine { group, .. } => columns.is_multiple_of(group),
+            Self::F16 | Self::Bf16 => true,
+        }
+    }
+
     /// Entries of [`Rows::scales`] in one row.
     pub fn row_groups(self, columns: usize) -> usize {
         match self {

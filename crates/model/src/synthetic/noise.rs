@@ -1,0 +1,100 @@
+//! Random matrices that take no memory: each row is a window onto one shared pool of noise.
+
+use std::{ops::Range, sync::LazyLock};
+
+use half::{bf16, f16};
+
+use crate::{Format, ReadError, RowSource, Rows};
+
+/// Small enough to stay in a core's cache. A row's codes, scales and biases have a window each, so rows do not repeat.
+const STARTS: usize = 1 << 19;
+const WINDOW: usize = 1 << 16;
+
+static POOL: LazyLock<Vec<u8>> =
+    LazyLock::new(|| (0..(STARTS + WINDOW) as u64 / 8).flat_map(|index| Key(0).with(index).0.to_le_bytes()).collect());
+
+/// Names a stream of noise.
+#[derive(Clone, Copy)]
+pub(super) struct Key(pub u64);
+
+impl Key {
+    /// The `index`th stream under this one, by SplitMix64 (Steele et al., 2014).
+    pub fn with(self, index: u64) -> Self {
+        let mut bits = self.0.wrapping_add((index + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        Self(bits ^ bits >> 31)
+    }
+
+    pub fn with_name(self, name: &str) -> Self {
+        name.bytes().fold(self, |key, byte| key.with(byte.into()))
+    }
+
+    pub fn uniform(self, range: Range<f32>) -> f32 {
+        range.start + (range.end - range.start) * (self.0 >> 40) as f32 / (1 << 24) as f32
+    }
+
+    /// `length` bytes of noise, in pieces of an even size but for the last.
+    fn windows(self, length: usize) -> impl Iterator<Item = &'static [u8]> {
+        (0..length.div_ceil(WINDOW)).map(move |piece| {
+            &POOL[self.with(piece as u64).0 as usize % STARTS..][..WINDOW.min(length - piece * WINDOW)]
+        })
+    }
+}
+
+/// Rounds to the nearest value that BF16 holds, as a real checkpoint's are.
+pub(super) fn to_bf16(value: f32) -> f32 {
+    f32::from_bits((value.to_bits() + 0x8000) & 0xffff_0000)
+}
+
+pub(super) struct RandomRows {
+    pub key: Key,
+    pub columns: usize,
+    pub format: Format,
+    /// The standard deviation of a weight.
+    pub deviation: f32,
+    /// From 0, where all groups have the same size and a mean of zero, to 1.
+    pub unevenness: f32,
+}
+
+impl RandomRows {
+    fn affine_row(&self, key: Key, bits: usize, into: &mut Rows) {
+        key.with(0).windows(self.format.row_bytes(self.columns)).for_each(|codes| into.codes.extend_from_slice(codes));
+
+        let levels = (1 << bits) as f32;
+        let step = self.deviation * (12.0 / (levels * levels - 1.0)).sqrt();
+        let centred = |byte: u8| (f32::from(byte) / 127.5 - 1.0) * self.unevenness;
+        let groups = self.format.row_groups(self.columns);
+        for (sizes, offsets) in key.with(1).windows(groups).zip(key.with(2).windows(groups)) {
+            let first = into.scales.len();
+            let signed = |byte: u8| if byte & 1 == 0 { step } else { -step };
+            into.scales.extend(sizes.iter().map(|&byte| to_bf16(signed(byte) * (1.0 + 0.45 * centred(byte)))));
+            let bias = |(scale, &byte): (&f32, &u8)| to_bf16(scale * (1.0 - levels) * (0.5 + 0.1 * centred(byte)));
+            into.biases.extend(into.scales[first..].iter().zip(offsets).map(bias));
+        }
+    }
+
+    fn half_row(&self, key: Key, encode: impl Fn(f32) -> [u8; 2], into: &mut Rows) {
+        let step = self.deviation * 3f32.sqrt() / 32768.0;
+        for noise in key.windows(2 * self.columns) {
+            let values = noise.as_chunks().0.iter().map(|&pair| f32::from(i16::from_le_bytes(pair)) * step);
+            into.codes.extend(values.flat_map(&encode));
+        }
+    }
+}
+
+impl RowSource for RandomRows {
+    fn read(&self, rows: Range<usize>, into: &mut Rows) -> Result<(), ReadError> {
+        into.codes.clear();
+        into.scales.clear();
+        into.biases.clear();
+        for key in rows.map(|row| self.key.with(row as u64)) {
+            match self.format {
+                Format::Affine { bits, .. } => self.affine_row(key, bits, into),
+                Format::F16 => self.half_row(key, |value| f16::from_f32(value).to_le_bytes(), into),
+                Format::Bf16 => self.half_row(key, |value| bf16::from_f32(value).to_le_bytes(), into),
+            }
+        }
+        Ok(())
+    }
+}
