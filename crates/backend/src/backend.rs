@@ -32,7 +32,7 @@ pub trait Backend: Send {
     /// Fills a page from [`Self::export_page`].
     fn import_page(&mut self, page: Page, bytes: &[u8]) -> Result<()>;
 
-    /// A slot's state after `position` tokens, as [`Self::copy_slot`] would copy it.
+    /// A slot's state after `position` tokens, as [`Self::copy_slot`] would copy it; the slot then stands there.
     fn export_slot(&mut self, slot: Slot, position: usize) -> Result<Vec<u8>>;
 
     /// Fills a slot from [`Self::export_slot`] at the same `position`.

@@ -6,13 +6,21 @@
 mod backend;
 mod device;
 mod error;
+mod memory;
+mod rules;
+mod sampler;
 mod sampling;
 mod step;
+mod timelines;
 
 pub use backend::{Backend, KernelTime};
 pub use device::{Capacity, Device, Footprint, Precision};
 pub use error::{Bytes, Error, Result};
+pub use memory::free_host_memory;
+pub use sampler::Sampler;
 pub use sampling::{Sampling, TokenMask, gumbel_noise};
 pub use step::{
-    Input, Logprobs, MAX_TENTATIVE, MAX_TOP_LOGPROBS, PAGE_TOKENS, Page, Probe, Row, Run, RunOutput, Slot, Token, Want,
+    Input, Logprobs, MAX_TENTATIVE, MAX_TOP_LOGPROBS, MAX_UNREAD, PAGE_TOKENS, Page, Probe, Row, Run, RunOutput, Slot,
+    Token, Want,
 };
+pub use timelines::Timelines;

@@ -15,6 +15,8 @@ pub const PAGE_TOKENS: usize = 64;
 pub const MAX_TENTATIVE: usize = 8;
 /// The most alternatives that a row can report.
 pub const MAX_TOP_LOGPROBS: usize = 20;
+/// The most steps that may be submitted and not yet waited for.
+pub const MAX_UNREAD: usize = 2;
 
 /// One sequence's part of a step: one token (decode), a few (verification) or a chunk (prefill).
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +24,8 @@ pub struct Run<'a> {
     /// No two runs of a step have the same slot.
     pub slot: Slot,
     /// The sequence's pages in order, enough for `position + input.count()` tokens. Stale contents do no harm.
+    ///
+    /// A page that this run writes to has no other use in the step.
     pub pages: &'a [Page],
     /// How many tokens come before this run. 0 starts afresh, whatever the slot held.
     ///
@@ -75,6 +79,11 @@ impl<'a> Run<'a> {
         self.position + self.input.count()
     }
 
+    /// Whether it leaves a token for [`Input::Sampled`].
+    pub fn samples(&self) -> bool {
+        matches!(self.want, Want::Last | Want::Every)
+    }
+
     /// The indices of the input tokens that each give a [`Row`].
     pub fn wanted(&self) -> std::ops::Range<usize> {
         let count = self.input.count();
@@ -91,7 +100,9 @@ impl<'a> Run<'a> {
 pub enum Input<'a> {
     /// At least one token.
     Tokens(&'a [Token]),
-    /// The token of the last row sampled for this slot, which the host need not have read yet.
+    /// The last token that the slot's latest run sampled, which the host need not have read yet.
+    ///
+    /// A slot that was filled by a snapshot, a copy or an import has none.
     Sampled,
 }
 
