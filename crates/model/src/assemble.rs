@@ -25,6 +25,13 @@ pub(crate) enum MatrixRole {
     Shared(Projection),
 }
 
+impl MatrixRole {
+    /// Whether the matrix weighs experts.
+    pub fn routes(self) -> bool {
+        matches!(self, Self::Router | Self::SharedGate)
+    }
+}
+
 /// One of the three matrices of a feed-forward network.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Projection {

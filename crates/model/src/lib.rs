@@ -5,10 +5,13 @@
 
 mod assemble;
 mod blocks;
+pub mod fixture;
+mod load;
 mod matrix;
 mod shape;
 pub mod synthetic;
 
 pub use blocks::{Attention, Block, Branch, DeltaNet, Dense, Experts, Layer, Model, Norm, Rope, SharedExpert};
+pub use load::{Bits, Checkpoint, Generation, LoadError, LoadOptions, load, read_text};
 pub use matrix::{Format, Matrix, ReadError, RowSource, Rows};
 pub use shape::{AttentionShape, DeltaNetShape, FeedForward, Mixer, Shape};

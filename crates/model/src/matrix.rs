@@ -63,6 +63,13 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// Sets the lengths for `rows` rows. What was there is left to be overwritten.
+    pub(crate) fn resize(&mut self, format: Format, rows: usize, columns: usize) {
+        self.codes.resize(rows * format.row_bytes(columns), 0);
+        self.scales.resize(rows * format.row_groups(columns), 0.0);
+        self.biases.resize(rows * format.row_groups(columns), 0.0);
+    }
+
     /// Writes the values of row `row` of these rows, which have `out.len()` columns.
     pub fn values(&self, format: Format, row: usize, out: &mut [f32]) {
         let bytes = format.row_bytes(out.len());

@@ -41,7 +41,7 @@ pub enum Statistics {
 pub struct Recipe {
     /// The sizes.
     pub shape: Shape,
-    /// Of every matrix but the routers. Scales and biases are exact in BF16, and half the scales are negative.
+    /// Of every matrix but the routers. Scales, half of them negative, and biases are exact in BF16 and F16.
     pub format: Format,
     /// Of routers and the shared experts' gates.
     pub router_format: Format,

@@ -42,8 +42,10 @@ impl Key {
     }
 }
 
-/// Rounds to the nearest value that BF16 holds, as a real checkpoint's are.
+/// Rounds to a value that BF16 holds, as in a real checkpoint, and that F16 holds too, as back ends keep it.
 pub(super) fn to_bf16(value: f32) -> f32 {
+    // Floats near 0.75 are 2^-24 apart, as the smallest F16 values are.
+    let value = value + 0.75 - 0.75;
     f32::from_bits((value.to_bits() + 0x8000) & 0xffff_0000)
 }
 

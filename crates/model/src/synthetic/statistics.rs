@@ -56,8 +56,7 @@ impl Recipe {
     }
 
     fn random(&self, key: Key, role: Option<MatrixRole>, [rows, columns]: [usize; 2]) -> Matrix {
-        let routes = matches!(role, Some(MatrixRole::Router | MatrixRole::SharedGate));
-        let format = if routes { self.router_format } else { self.format };
+        let format = if role.is_some_and(MatrixRole::routes) { self.router_format } else { self.format };
         assert!(format.fits(columns), "{format:?} cannot hold the {columns} columns of {role:?}");
         let unevenness = f32::from(self.statistics == Statistics::Sensitive);
         let source = RandomRows { key, columns, format, deviation: self.deviation(role, columns), unevenness };

@@ -1,0 +1,102 @@
+//! A checkpoint folder as a [`Model`].
+
+mod error;
+mod family;
+mod file;
+mod format;
+mod generation;
+mod modules;
+mod quantise;
+mod settings;
+
+use std::{fmt, fs, path::Path, str::FromStr};
+
+pub use self::{error::LoadError, file::read_text, generation::Generation};
+use self::{
+    family::Family,
+    file::{OpenFile, optional},
+    format::{mlx, safetensors::Tensors},
+    modules::Modules,
+    settings::Settings,
+};
+use crate::{Model, assemble::assemble};
+
+/// The precision that unquantised matrices are given as they are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Bits {
+    /// Routers keep 8 bits.
+    Four = 4,
+    /// Half the size of the original, and close to it.
+    #[default]
+    Eight = 8,
+    /// As stored, but that F32 becomes F16.
+    Sixteen = 16,
+}
+
+impl FromStr for Bits {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        [Self::Four, Self::Eight, Self::Sixteen]
+            .into_iter()
+            .find(|bits| bits.to_string() == text)
+            .ok_or("use 4, 8 or 16")
+    }
+}
+
+impl fmt::Display for Bits {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (*self as usize).fmt(out)
+    }
+}
+
+/// The choices that a user has when loading.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LoadOptions {
+    /// Matrices that are quantised already stay as they are.
+    pub bits: Bits,
+}
+
+/// What a checkpoint holds, apart from its tokenizer and chat template.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// Its matrices keep the files open, and read from them on demand.
+    pub model: Model,
+    /// Stop tokens and sampling defaults.
+    pub generation: Generation,
+}
+
+/// Opens the checkpoint in `folder` and checks every tensor's shape against its config. It reads no matrix.
+pub fn load(folder: &Path, options: LoadOptions) -> Result<Checkpoint, LoadError> {
+    let config = read_config(folder)?;
+    let Family { shape, norm_epsilon, layout } = Family::read(&config)?;
+    mlx::refuse_other_quantisation(&config)?;
+    let tensors = Tensors::open(folder).map_err(|error| blame_gguf(folder, error))?;
+    let modules = Modules { tensors: &tensors, layout: layout(&shape, &tensors), norm_epsilon, bits: options.bits };
+    let model = assemble(&shape, &modules)?;
+    modules.refuse_leftovers(shape.tied)?;
+    Ok(Checkpoint { model, generation: Generation::read(folder, &config, shape.vocabulary)? })
+}
+
+fn read_config(folder: &Path) -> Result<Settings, LoadError> {
+    let refuse = |problem| blame_gguf(folder, LoadError::NotACheckpoint { path: folder.into(), problem });
+    match folder.try_exists() {
+        Ok(false) => Err(refuse("does not exist")),
+        Ok(true) if !folder.is_dir() => Err(refuse("is not a folder")),
+        _ => optional(Settings::read(&folder.join("config.json")))?.ok_or_else(|| refuse("has no config.json")),
+    }
+}
+
+/// Gives the real cause when `path` is not a checkpoint because it is, or holds, a GGUF file.
+fn blame_gguf(path: &Path, error: LoadError) -> LoadError {
+    if !matches!(error, LoadError::NotACheckpoint { .. }) {
+        return error;
+    }
+    let inside = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+    let named = inside.filter(|file| file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf")));
+    let is_gguf = |file: &Path| OpenFile::open(file).is_ok_and(|file| file.starts_with(b"GGUF"));
+    named.chain([path.into()]).find(|file| is_gguf(file)).map_or(error, |file| LoadError::Unsupported {
+        feature: format!("GGUF files ({})", file.display()),
+        instead: "Use the model's safetensors checkpoint: its BF16 original, or an MLX conversion.",
+    })
+}
