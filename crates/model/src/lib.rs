@@ -12,6 +12,6 @@ mod shape;
 pub mod synthetic;
 
 pub use blocks::{Attention, Block, Branch, DeltaNet, Dense, Experts, Layer, Model, Norm, Rope, SharedExpert};
-pub use load::{Bits, Checkpoint, Generation, LoadError, LoadOptions, load, read_text};
+pub use load::{Bits, Checkpoint, Generation, LoadError, LoadOptions, check_config, load, read_text, shard_names};
 pub use matrix::{Format, Matrix, ReadError, RowSource, Rows};
 pub use shape::{AttentionShape, DeltaNetShape, FeedForward, Mixer, Shape};

@@ -1,1 +1,25 @@
 //! The model folder: pull, verify, list and remove.
+//!
+//! ```text
+//! CALLA_HOME/models/OWNER/NAME/      a whole model, with its manifest
+//! CALLA_HOME/downloads/OWNER/NAME/   a pull in progress; renamed into `models` once every file is verified
+//! CALLA_HOME/locks/                  one file for each model, held while it is pulled or removed
+//! ```
+
+mod cache;
+mod download;
+mod environment;
+mod error;
+mod http;
+mod hub;
+mod manifest;
+mod names;
+mod pull;
+mod size;
+mod store;
+
+pub use error::StoreError;
+pub use names::{FLAGSHIP, KNOWN, Known, STARTER, best_for};
+pub use pull::Progress;
+pub use size::Size;
+pub use store::{Installed, Origin, Store, Unusable};

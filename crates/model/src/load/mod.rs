@@ -11,11 +11,11 @@ mod settings;
 
 use std::{fmt, fs, path::Path, str::FromStr};
 
-pub use self::{error::LoadError, file::read_text, generation::Generation};
+pub use self::{error::LoadError, file::read_text, format::safetensors::shard_names, generation::Generation};
 use self::{
     family::Family,
     file::{OpenFile, optional},
-    format::{mlx, safetensors::Tensors},
+    format::safetensors::Tensors,
     modules::Modules,
     settings::Settings,
 };
@@ -70,12 +70,16 @@ pub struct Checkpoint {
 pub fn load(folder: &Path, options: LoadOptions) -> Result<Checkpoint, LoadError> {
     let config = read_config(folder)?;
     let Family { shape, norm_epsilon, layout } = Family::read(&config)?;
-    mlx::refuse_other_quantisation(&config)?;
     let tensors = Tensors::open(folder).map_err(|error| blame_gguf(folder, error))?;
     let modules = Modules { tensors: &tensors, layout: layout(&shape, &tensors), norm_epsilon, bits: options.bits };
     let model = assemble(&shape, &modules)?;
     modules.refuse_leftovers(shape.tied)?;
     Ok(Checkpoint { model, generation: Generation::read(folder, &config, shape.vocabulary)? })
+}
+
+/// Whether calla can run the model that the config.json in `folder` describes. No other file need be there.
+pub fn check_config(folder: &Path) -> Result<(), LoadError> {
+    Family::read(&read_config(folder)?).map(drop)
 }
 
 fn read_config(folder: &Path) -> Result<Settings, LoadError> {

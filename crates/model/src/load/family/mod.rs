@@ -4,7 +4,11 @@ mod common;
 mod llama;
 mod qwen;
 
-use super::{LoadError, format::safetensors::Tensors, settings::Settings};
+use super::{
+    LoadError,
+    format::{mlx, safetensors::Tensors},
+    settings::Settings,
+};
 use crate::Shape;
 
 /// A model as its config describes it.
@@ -29,6 +33,7 @@ pub(super) struct Layout {
 
 impl Family {
     pub fn read(config: &Settings) -> Result<Self, LoadError> {
+        mlx::refuse_other_quantisation(config)?;
         match config.text("model_type")?.ok_or_else(|| config.invalid("model_type", "the architecture's name"))? {
             "llama" => llama::read(config),
             "qwen3_5" | "qwen3_5_text" => qwen::read(config, qwen::dense),

@@ -66,35 +66,49 @@ pub struct Tensors {
     taken: RefCell<HashSet<String>>,
 }
 
-#[derive(Deserialize)]
+/// The shard that holds each tensor; empty if there is no index.
+#[derive(Default, Deserialize)]
 struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-impl Tensors {
-    pub fn open(folder: &Path) -> Result<Self, LoadError> {
-        let index_path = folder.join(INDEX_FILE);
-        let homes = optional(read_json::<Index>(&index_path))?.map(|index| index.weight_map).unwrap_or_default();
-        let mut shards: BTreeSet<&str> = homes.values().map(String::as_str).collect();
+impl Index {
+    fn read(folder: &Path) -> Result<Self, LoadError> {
+        Ok(optional(read_json(&folder.join(INDEX_FILE)))?.unwrap_or_default())
+    }
+
+    fn shards(&self, folder: &Path, exists: impl Fn(&str) -> bool) -> Result<BTreeSet<String>, LoadError> {
+        let shards: BTreeSet<_> = self.weight_map.values().cloned().collect();
         if let Some(shard) =
-            shards.iter().find(|shard| matches!(**shard, "" | "." | "..") || shard.contains(['/', '\\', ':']))
+            shards.iter().find(|shard| !shard.ends_with(".safetensors") || shard.contains(['/', '\\', ':']))
         {
-            let problem = format!("it names the shard {shard:?}, which is not a file in the same folder");
-            return Err(LoadError::Malformed { path: index_path, problem });
+            let problem = format!("it names the shard {shard:?}, which is not a .safetensors file in the same folder");
+            return Err(LoadError::Malformed { path: folder.join(INDEX_FILE), problem });
         }
         // Converters that merge the shards often leave the old index behind.
-        if !shards.contains(SINGLE_FILE) && folder.join(SINGLE_FILE).symlink_metadata().is_ok() {
-            shards = [SINGLE_FILE].into();
+        if !shards.contains(SINGLE_FILE) && exists(SINGLE_FILE) {
+            return Ok([SINGLE_FILE.into()].into());
         }
         if shards.is_empty() {
             let problem = "has neither model.safetensors nor a model.safetensors.index.json that lists its shards";
             return Err(LoadError::NotACheckpoint { path: folder.into(), problem });
         }
+        Ok(shards)
+    }
+}
 
+/// The files that hold a checkpoint's weights. Only its index need be in `folder`, if `exists` knows of the rest.
+pub fn shard_names(folder: &Path, exists: impl Fn(&str) -> bool) -> Result<BTreeSet<String>, LoadError> {
+    Index::read(folder)?.shards(folder, exists)
+}
+
+impl Tensors {
+    pub fn open(folder: &Path) -> Result<Self, LoadError> {
+        let index = Index::read(folder)?;
         let mut by_name = BTreeMap::new();
-        for shard in shards {
-            for tensor in read_header(&folder.join(shard))? {
-                if !by_name.contains_key(&tensor.name) || homes.get(&tensor.name).is_some_and(|home| home == shard) {
+        for shard in index.shards(folder, |file| folder.join(file).symlink_metadata().is_ok())? {
+            for tensor in read_header(&folder.join(&shard))? {
+                if !by_name.contains_key(&tensor.name) || index.weight_map.get(&tensor.name) == Some(&shard) {
                     by_name.insert(tensor.name.clone(), tensor);
                 }
             }
