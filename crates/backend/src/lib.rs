@@ -4,9 +4,11 @@
 //! routing and sampling on its device.
 
 mod backend;
+pub mod conformance;
 mod device;
 mod error;
 mod memory;
+mod reference;
 mod rules;
 mod sampler;
 mod sampling;
@@ -17,6 +19,7 @@ pub use backend::{Backend, KernelTime};
 pub use device::{Capacity, Device, Footprint, Precision};
 pub use error::{Bytes, Error, Result};
 pub use memory::free_host_memory;
+pub use reference::Reference;
 pub use sampler::Sampler;
 pub use sampling::{Sampling, TokenMask, gumbel_noise};
 pub use step::{

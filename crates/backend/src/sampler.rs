@@ -33,6 +33,12 @@ impl Sampler {
         })
     }
 
+    /// What the draw of the latest row compared, for a temperature above 0.
+    pub(crate) fn score(&self, sampling: &Sampling, position: usize, token: Token) -> f32 {
+        let logit = self.adjusted.get(token as usize).copied().unwrap_or(f32::NEG_INFINITY);
+        logit / sampling.temperature + gumbel_noise(sampling.seed, position, token)
+    }
+
     fn adjust(&mut self, logits: &[f32], run: &Run<'_>, tokens: &[Token], index: usize) {
         let sampling = run.sampling;
         let drawable = &logits[..logits.len().min(sampling.token_limit as usize)];
@@ -58,7 +64,7 @@ impl Sampler {
 
     fn draw(&mut self, sampling: &Sampling, position: usize) -> Result<Token> {
         let &(mut winner, best) = largest(&self.adjusted, 1).first().ok_or(Error::NoFiniteLogit)?;
-        if sampling.temperature == 0.0 {
+        if sampling.temperature == 0.0 || sampling.top_p == 0.0 {
             return Ok(winner);
         }
         let floor = self.lowest_kept(sampling, best);
@@ -159,7 +165,7 @@ pub(crate) fn log_sum_exp(logits: &[f32]) -> f64 {
     f64::from(best) + logits.iter().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln()
 }
 
-fn logprobs(logits: &[f32], token: Token, top: usize) -> Result<Logprobs> {
+pub(crate) fn logprobs(logits: &[f32], token: Token, top: usize) -> Result<Logprobs> {
     let total = Some(log_sum_exp(logits)).filter(|total| total.is_finite()).ok_or(Error::NoFiniteLogit)?;
     let logprob = |logit: f32| (f64::from(logit) - total) as f32;
     let top = largest(logits, top).into_iter().map(|(token, logit)| (token, logprob(logit)));

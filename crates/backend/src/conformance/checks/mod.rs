@@ -1,0 +1,63 @@
+//! The checks, in the groups that a model is given.
+
+mod calls;
+mod routing;
+mod sampling;
+mod sequences;
+mod state;
+
+use super::{Outcome, rig::Rig};
+
+pub type Named = (&'static str, fn(&mut Rig) -> Outcome);
+
+/// Run lengths on both sides of each kernel's limits.
+pub const SHAPES: &[Named] = &[
+    ("length-1", |rig| sequences::prefill_then_decode(rig, 1)),
+    ("length-2", |rig| sequences::prefill_then_decode(rig, 2)),
+    ("length-8", |rig| sequences::prefill_then_decode(rig, 8)),
+    ("length-9", |rig| sequences::prefill_then_decode(rig, 9)),
+    ("length-63", |rig| sequences::prefill_then_decode(rig, 63)),
+    ("length-64", |rig| sequences::prefill_then_decode(rig, 64)),
+    ("length-65", |rig| sequences::prefill_then_decode(rig, 65)),
+    ("length-233", |rig| sequences::prefill_then_decode(rig, 233)),
+    ("chunks", sequences::chunks),
+];
+
+pub const WHOLE: &[Named] = &[("whole", sequences::whole)];
+
+/// What every shape of model is put through.
+pub const CORE: &[Named] = &[
+    ("decode", sequences::decode),
+    ("batch", sequences::batch),
+    ("drafts", state::drafts),
+    ("snapshots", state::snapshots),
+    ("unprobed", calls::unprobed),
+];
+
+pub const STATE: &[Named] = &[
+    ("ahead", state::ahead),
+    ("stale", state::stale),
+    ("poisoned-pages", state::poisoned_pages),
+    ("copy", state::copy),
+    ("export", state::export),
+];
+
+/// For a model with no recurrent state.
+pub const STATELESS: &[Named] = &[("rewind", state::rewind), ("export", state::export)];
+
+pub const ROUTING: &[Named] = &[("router", routing::router), ("same-experts", routing::same_experts)];
+
+pub const HEAD: &[Named] = &[
+    ("scores", sampling::scores),
+    ("sample-greedy", sampling::greedy),
+    ("sample-temperature", sampling::temperature),
+    ("sample-top-k", sampling::top_k),
+    ("sample-top-p", sampling::top_p),
+    ("sample-min-p", sampling::min_p),
+    ("sample-penalties", sampling::penalties),
+    ("sample-masks", sampling::masks),
+    ("sample-everything", sampling::everything),
+    ("sample-nothing", sampling::nothing),
+];
+
+pub const CALLS: &[Named] = &[("repeatable", calls::repeatable), ("invalid", calls::invalid)];

@@ -1,0 +1,86 @@
+//! Causal softmax attention over paged keys and values.
+
+use std::ops::Range;
+
+use calla_model::{Attention, Norm, Rope};
+
+use super::{
+    math::{Vectors, add_scaled, dot, gate_by, normalised, sigmoid, softmax},
+    parallel,
+    weights::project,
+};
+use crate::{PAGE_TOKENS, Run};
+
+/// The values that the cache holds for one position: every head's key, then every head's value.
+pub fn entry_size(block: &Attention) -> usize {
+    2 * block.kv_heads * block.head_size
+}
+
+/// `cache` is `[page][position][entry]`, and gains the run's keys and values.
+pub fn attention(block: &Attention, cache: &mut [f32], run: &Run<'_>, xs: &[Vec<f32>]) -> Vectors {
+    let size = block.head_size;
+    let entry = |position: usize| -> Range<usize> {
+        let index = run.pages[position / PAGE_TOKENS] as usize * PAGE_TOKENS + position % PAGE_TOKENS;
+        index * entry_size(block)..(index + 1) * entry_size(block)
+    };
+
+    for ((position, keys), values) in (run.position..).zip(project(&block.key, xs)).zip(project(&block.value, xs)) {
+        let keys = keys.chunks(size).flat_map(|k| encode(k, block.key_norm.as_ref(), &block.rope, position));
+        cache[entry(position)].copy_from_slice(&keys.chain(values).collect::<Vec<_>>());
+    }
+
+    let (cache, cost) = (&*cache, 2 * xs.len() * run.end() * block.heads * size);
+    let outputs = parallel::map((run.position..).zip(project(&block.query, xs)), cost, |(position, queries)| {
+        let heads = queries.chunks(queries.len() / block.heads).enumerate().flat_map(|(head, query)| {
+            let (q, gate) = query.split_at(size); // The gate is empty if the block has none.
+            let q = encode(q, block.query_norm.as_ref(), &block.rope, position);
+            let kv_head = head / (block.heads / block.kv_heads);
+            let past = |index: usize| (0..=position).map(move |past| &cache[entry(past)][index * size..][..size]);
+            let mut o = attend(&q, past(kv_head), past(block.kv_heads + kv_head), block.score_scale);
+            gate_by(&mut o, sigmoid, gate);
+            o
+        });
+        heads.collect()
+    });
+    project(&block.output, &outputs)
+}
+
+/// `softmax(scale q K^T) V`.
+fn attend<'a>(
+    q: &[f32],
+    keys: impl Iterator<Item = &'a [f32]>,
+    values: impl Iterator<Item = &'a [f32]>,
+    scale: f32,
+) -> Vec<f32> {
+    let mut weights: Vec<f32> = keys.map(|k| scale * dot(q, k)).collect();
+    softmax(&mut weights);
+    let mut o = vec![0.0; q.len()];
+    weights.iter().zip(values).for_each(|(&weight, v)| add_scaled(&mut o, weight, v));
+    o
+}
+
+/// One head of a query or a key: its norm, if any, then RoPE.
+fn encode(head: &[f32], norm: Option<&Norm>, rope: &Rope, position: usize) -> Vec<f32> {
+    let mut x = norm.map_or_else(|| head.to_vec(), |norm| normalised(norm, head));
+    for (i, frequency) in rope.frequencies.iter().enumerate() {
+        let j = i + rope.frequencies.len();
+        let angle = position as f64 * frequency;
+        let (sin, cos) = (angle.sin() as f32, angle.cos() as f32);
+        (x[i], x[j]) = (x[i] * cos - x[j] * sin, x[j] * cos + x[i] * sin);
+    }
+    x
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rope_pairs_the_two_halves_and_leaves_the_rest() {
+        let quarter_turns = Rope { frequencies: vec![std::f64::consts::FRAC_PI_2, 0.0] };
+        let turned = encode(&[1.0, 2.0, 3.0, 4.0, 5.0], None, &quarter_turns, 262_145);
+        for (value, expected) in turned.into_iter().zip([-3.0, 2.0, 1.0, 4.0, 5.0]) {
+            assert!((value - expected).abs() < 1e-6, "{value} should be {expected}");
+        }
+    }
+}
