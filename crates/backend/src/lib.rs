@@ -9,7 +9,6 @@ mod device;
 mod error;
 mod memory;
 mod reference;
-mod rules;
 mod sampler;
 mod sampling;
 mod step;

@@ -55,13 +55,9 @@ fn converse(rig: &mut Rig, stories: &[Rc<Story>; 2], adapt: fn(Plan) -> Plan) ->
         vec![warm(short.take_sampled()), long.take_sampled()],
         vec![warm(short.take_sampled())],
     ];
-    let mut rows = Vec::new();
-    for plans in steps {
-        let plans: Vec<_> =
-            plans.into_iter().map(|plan| adapt(Plan { top_logprobs: Some(3), ..plan.free() })).collect();
-        rows.extend(rig.step(&plans)?.into_iter().flat_map(|output| output.rows));
-    }
-    Ok(rows)
+    let adapt = |plan: Plan| adapt(Plan { top_logprobs: Some(3), ..plan.free() });
+    let outputs = rig.step_ahead(&steps.map(|plans| plans.into_iter().map(adapt).collect()))?;
+    Ok(outputs.into_iter().flat_map(|output| output.rows).collect())
 }
 
 /// Each bad call is refused, and the sequences that it named then go on as if it had not been made.

@@ -41,12 +41,7 @@ pub fn ahead(rig: &mut Rig) -> Outcome {
         vec![Plan { sampling: sampling_another(&cursor), ..cursor.take_sampled() }],
         vec![Plan { is_judged: false, ..cursor.clone().take_sampled() }],
     ];
-    rig.submit(&steps[0])?;
-    for pair in steps.windows(2) {
-        rig.submit(&pair[1])?;
-        rig.wait(&pair[0])?;
-    }
-    rig.wait(&steps[steps.len() - 1])?;
+    rig.step_ahead(&steps)?;
     rig.advance(&mut cursor, &[1, 4, 1])
 }
 

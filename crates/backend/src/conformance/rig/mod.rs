@@ -125,6 +125,17 @@ impl Rig {
         self.wait(plans)
     }
 
+    /// Submits each step before the one before it is read, and gives the outputs of all their runs.
+    pub fn step_ahead(&mut self, steps: &[Vec<Plan>]) -> Outcome<Vec<RunOutput>> {
+        let mut outputs = Vec::new();
+        self.submit(&steps[0])?;
+        for (index, step) in steps.iter().enumerate() {
+            steps.get(index + 1).map(|next| self.submit(next)).transpose()?;
+            outputs.extend(self.wait(step)?);
+        }
+        Ok(outputs)
+    }
+
     /// A step of one run.
     pub fn run(&mut self, plan: Plan) -> Outcome<RunOutput> {
         Ok(self.step(&[plan])?.swap_remove(0))

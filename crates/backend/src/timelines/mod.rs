@@ -1,11 +1,13 @@
 //! Where each slot stands, so that every back end accepts and refuses the same calls.
 
+mod rules;
+#[cfg(test)]
+mod tests;
+
 use calla_model::Model;
 
-use crate::{
-    Capacity, Error, Input, MAX_TENTATIVE, MAX_UNREAD, Page, Result, Run, Slot,
-    rules::{Limits, require},
-};
+use self::rules::{Limits, require};
+use crate::{Capacity, Error, Input, MAX_TENTATIVE, MAX_UNREAD, Page, Result, Run, Slot};
 
 /// The host's record of a back end's slots. A back end checks each call here, does the work, then records it.
 #[derive(Clone, Debug)]

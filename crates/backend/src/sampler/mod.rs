@@ -1,5 +1,8 @@
 //! [`Sampling`] on the host, in a few passes over the logits and with no full sort.
 
+#[cfg(test)]
+mod tests;
+
 use crate::{Error, Input, Logprobs, Result, Row, Run, Sampling, Token, TokenMask, Want, gumbel_noise};
 
 /// No [`gumbel_noise`] is larger.

@@ -1,0 +1,151 @@
+//! The suite passes the reference, and fails back ends that are wrong in the ways that kernels go wrong.
+
+mod faulty;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use calla_model::Block;
+
+use self::faulty::{Fault, Faulty};
+use super::{Check, Options, run};
+use crate::{Precision, Reference, RunOutput, Want};
+
+#[test]
+fn the_reference_gives_the_same_bits_however_a_sequence_is_cut() {
+    let checks = run(&Reference, &Options { concurrent: true, ..Options::default() }, &|_| {});
+    assert!(checks.len() > 100, "only {} checks ran", checks.len());
+    for check in checks {
+        assert!(check.passed() && check.measurements.iter().all(|measured| measured.error == 0.0), "{check}");
+    }
+}
+
+#[test]
+fn a_filter_loads_only_the_models_that_it_names() {
+    let options = Options { only: vec!["llama/length-6".into(), "no such check".into()], ..Options::default() };
+    let names: Vec<_> = run(&Reference, &options, &|_| {}).into_iter().map(|check| check.name).collect();
+    assert_eq!(names, ["llama/load", "llama/length-63", "llama/length-64", "llama/length-65"]);
+}
+
+/// The result of the check `name`, which must fail although the back end claims `precision`.
+#[track_caller]
+fn caught_at(precision: Precision, name: &str, fault: Fault) -> Check {
+    let checks = run(&Faulty(fault, precision), &Options { only: vec![name.into()], ..Options::default() }, &|_| {});
+    let check = checks.into_iter().find(|check| check.name == name).expect("the check exists");
+    assert!(!check.passed(), "the fault slipped through: {check}");
+    check
+}
+
+/// Int8 has the widest limits.
+#[track_caller]
+fn caught(name: &str, fault: Fault) -> Check {
+    caught_at(Precision::Int8, name, fault)
+}
+
+macro_rules! in_each {
+    ($kind:ident, $block:ident => $change:expr) => {
+        Fault::Block(|block| {
+            if let Block::$kind($block) = block {
+                $change;
+            }
+        })
+    };
+}
+
+#[test]
+fn wrong_equations_are_caught() {
+    caught("deltanet/length-9", in_each!(DeltaNet, it => it.convolution.iter_mut().for_each(|taps| taps[0] = 0.0)));
+    caught("deltanet/length-65", in_each!(DeltaNet, it => it.decay_bias.fill(0.0)));
+    caught("deltanet/length-9", in_each!(DeltaNet, it => std::mem::swap(&mut it.decay, &mut it.beta)));
+    caught("attention/length-65", in_each!(Attention, it => it.rope.frequencies[0] *= 0.98));
+    caught("attention/length-9", in_each!(Attention, it => it.key_norm = None));
+    caught("llama/length-9", in_each!(Attention, it => it.score_scale *= 0.8));
+    caught("attention/length-9", in_each!(Experts, it => it.shared = None));
+    caught("odd/same-experts", in_each!(Experts, it => it.experts.swap(1, 95)));
+}
+
+#[test]
+fn a_slight_error_is_caught_at_half_precision() {
+    caught_at(Precision::F16, "attention/length-65", in_each!(Attention, it => it.score_scale *= 1.01));
+    caught_at(
+        Precision::F16,
+        "deltanet/length-65",
+        in_each!(DeltaNet, it => it.decay_rate.iter_mut().for_each(|rate| *rate *= 1.1)),
+    );
+}
+
+#[test]
+fn mishandled_state_is_caught() {
+    caught("deltanet/drafts", Fault::KeepsRejectedDrafts);
+    caught("attention/copy", Fault::SkipsPageCopies);
+    caught("attention/batch", Fault::Run(|run| run.pages = &[0, 1, 2]));
+    caught("deltanet/snapshots", Fault::Run(|run| run.snapshots = &[]));
+    caught("hybrid/invalid", Fault::SwallowsErrors);
+}
+
+#[test]
+fn a_failure_says_where_it_was() {
+    let report = caught("deltanet/length-63", Fault::LosesState).to_string();
+    assert!(report.contains("logits: worst at step 2, run 1 of 1, positions 63..64: position 63"), "{report}");
+}
+
+#[test]
+fn wrong_routing_is_caught() {
+    caught("attention/router", Fault::Output(|output| output.experts.rotate_left(1)));
+    caught("attention/router", Fault::Output(|output| output.experts.fill(u32::MAX)));
+    caught("attention/same-experts", Fault::Run(|run| run.probe.forced_experts = None));
+    // Experts 0 and 13 tie.
+    let swap = |output: &mut RunOutput| {
+        output.experts.iter_mut().filter(|expert| [0, 13].contains(expert)).for_each(|expert| *expert = 13 - *expert);
+    };
+    caught("attention/router", Fault::Output(swap));
+}
+
+#[test]
+fn wrong_sampling_is_caught() {
+    caught("deltanet/sample-greedy", Fault::Sampling(|it| it.token_limit = u32::MAX));
+    caught("deltanet/sample-temperature", Fault::Sampling(|it| it.temperature *= 1.25));
+    caught("deltanet/sample-temperature", Fault::Sampling(|it| it.seed &= 0xffff_ffff));
+    caught("deltanet/sample-top-k", Fault::Sampling(|it| it.top_k += 1));
+    caught("deltanet/sample-top-k", Fault::Sampling(|it| it.top_k = it.top_k.min(64)));
+    caught("deltanet/sample-top-p", Fault::Sampling(|it| it.top_p *= 1.2));
+    caught("deltanet/sample-min-p", Fault::Sampling(|it| it.min_p *= 0.8));
+    caught("deltanet/sample-penalties", Fault::Sampling(|it| it.repetition_penalty = 1.0));
+    caught("deltanet/sample-penalties", Fault::Sampling(|it| it.frequency_penalty += it.presence_penalty));
+    caught("deltanet/sample-penalties", Fault::Run(|run| run.seen = &[]));
+    caught("deltanet/sample-masks", Fault::Run(|run| run.masks = &[]));
+    caught("deltanet/sample-everything", Fault::Sampling(|it| it.bias.clear()));
+    caught("deltanet/sample-nothing", Fault::Run(|run| run.masks = &[]));
+    // Token t ties with t + 601.
+    let later = |output: &mut RunOutput| {
+        output.rows.iter_mut().filter(|row| row.token < 400).for_each(|row| row.token += 601);
+    };
+    caught("deltanet/sample-greedy", Fault::Output(later));
+}
+
+#[test]
+fn wrong_reports_are_caught_without_a_panic() {
+    caught("deltanet/length-1", Fault::Output(|output| output.hidden[5] = f32::NAN));
+    caught("deltanet/length-1", Fault::Output(|output| output.rows[0].logits.fill(f32::NAN)));
+    caught("deltanet/length-1", Fault::Output(|output| output.rows[0].logits.truncate(1000)));
+    caught("deltanet/length-1", Fault::Output(|output| output.rows[0].token = u32::MAX));
+    caught("deltanet/length-1", Fault::Run(|run| run.want = Want::Nothing));
+    let shifted = |output: &mut RunOutput| {
+        output.rows.iter_mut().flat_map(|row| &mut row.logprobs).for_each(|logprobs| logprobs.own += 0.01);
+    };
+    caught("deltanet/scores", Fault::Output(shifted));
+}
+
+#[test]
+fn a_fast_path_that_differs_or_wavers_is_caught() {
+    let unprobed = |output: &mut RunOutput| {
+        output.rows.iter_mut().filter(|row| row.logprobs.is_none()).for_each(|row| row.token /= 2);
+    };
+    caught("deltanet/unprobed", Fault::Output(unprobed));
+
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    let wavering = |output: &mut RunOutput| {
+        let last_bit = CALLS.fetch_add(1, Ordering::Relaxed) & 1;
+        output.rows.iter_mut().for_each(|row| row.logits[0] = f32::from_bits(row.logits[0].to_bits() ^ last_bit));
+    };
+    caught("hybrid/repeatable", Fault::Output(wavering));
+}
