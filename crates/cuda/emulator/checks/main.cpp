@@ -27,7 +27,7 @@ int cuGraphInstantiateWithFlags(Handle*, Handle, size_t), cuGraphLaunch(Handle, 
 int cuMemAlloc_v2(char**, size_t), cuMemHostAlloc(char**, size_t, int);
 int cuMemcpyAsync(char*, char*, size_t, Handle);
 int cuModuleLoadData(Handle*, const char*), cuModuleGetFunction(Handle*, Handle, const char*);
-int cuLaunchKernel(Handle, int, int, int, int, int, int, int, Handle, void**, void**);
+int cuLaunchKernelEx(const void*, Handle, void**, void**);
 }
 
 namespace {
@@ -86,14 +86,24 @@ void check(const string& name, const string& report, const char* order, const st
   failures += !passed;
 }
 
+// Launches a kernel twice. If its name says so, the second launch may overlap the first.
 bool launch(const string& cubin, const string& name) {
+  const int overlap[18] = {6, 0, 1};
+  const struct {
+    int grid[3], block[3], shared_bytes;
+    Handle stream;
+    const int* attributes;
+    int attribute_count;
+  } config = {{3, 1, 1}, {128, 1, 1}, 32 << 10, stream, overlap, name.ends_with("overlapping")};
   Handle module, function;
   char* memory;
   void* arguments[] = {&memory};
-  return !(cuMemAlloc_v2(&memory, 4096) || cuModuleLoadData(&module, cubin.data()) ||
-           cuModuleGetFunction(&function, module, name.c_str()) ||
-           cuLaunchKernel(function, 3, 1, 1, 128, 1, 1, 32 << 10, stream, arguments, nullptr) ||
-           cuStreamSynchronize(stream));
+  if (cuMemAlloc_v2(&memory, 4096) || cuModuleLoadData(&module, cubin.data())) return false;
+  cuModuleGetFunction(&function, module, name.c_str());
+  for (int i = 0; i < 2; i++) {
+    if (cuLaunchKernelEx(&config, function, arguments, nullptr)) return false;
+  }
+  return !cuStreamSynchronize(stream);
 }
 
 void check_kernels(const string& file, std::vector<const char*> orders) {

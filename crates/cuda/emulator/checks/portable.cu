@@ -64,3 +64,10 @@ KERNEL copies_land_by_group(u32* memory) {
   wait_copies<0>();
   expect(to[7] == 0);
 }
+
+KERNEL reads_constants_while_overlapping(u32* memory) {
+  const u32 constant = memory[0];
+  if (threadIdx.x == 0) await_previous_kernel();
+  __syncthreads();
+  memory[1] += constant;
+}

@@ -92,8 +92,12 @@ INLINE void wait_copies() {
 
 EMULATED_INLINE void sync_threads(int id, int threads, EMULATED_LINE) { emulator::barrier({id, threads, true}, line); }
 
-// Launches never overlap here.
-INLINE void release_next_kernel() {}
-INLINE void await_previous_kernel() {}
+INLINE void release_next_kernel() {
+  if (__CUDA_ARCH__ >= 900) emulator::release_next_kernel();
+}
+
+INLINE void await_previous_kernel() {
+  if (__CUDA_ARCH__ >= 900) emulator::await_previous_kernel();
+}
 
 INLINE u64 nanoseconds() { return emulator::nanoseconds(); }

@@ -138,6 +138,9 @@ void mbarrier_arrive_after_copies(u64* barrier);
 bool mbarrier_try_wait(u64* barrier, u32 parity);
 void start_bulk_copy(void* to, const void* from, u32 bytes, u64* barrier);
 
+void await_previous_kernel();
+void release_next_kernel();
+
 u64 nanoseconds();
 
 template <class To, class From>

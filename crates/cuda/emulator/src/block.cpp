@@ -184,6 +184,7 @@ void run_block(u32 thread_count) {
   live_warps = warp_count;
   current = nullptr;
   begin_shared();
+  begin_block_overlap();
   switch_context(&host, next_thread());
   running = nullptr;
   end_shared();
@@ -230,6 +231,7 @@ void run_grid() {
     threads[rank].index = unflatten(rank, block_size);
   }
   lay_out_shared();
+  begin_overlap();
 
   // A stride that shares no factor with the count visits every block.
   const u64 blocks = u64(grid_size.x) * grid_size.y * grid_size.z;

@@ -29,6 +29,7 @@ struct Launch {
   uint3 grid, block;
   u32 dynamic_shared_bytes;
   void** arguments;
+  bool overlaps;  // may start before the kernel before it has ended
 };
 extern const Launch* launch;
 
@@ -58,6 +59,14 @@ void land_copies(u32 rank, u64 count);
 // mbarrier.cpp and wgmma.cpp. These check what a block leaves behind, and forget it.
 void end_mbarriers();
 void end_warpgroups(int warp_count);
+
+// overlap.cpp
+void begin_overlap();
+void begin_block_overlap();
+void note_read(const void* pointer, size_t bytes);
+
+// stream.cpp. Counts launches, copies and all else that the device has run.
+extern u64 jobs_started;
 
 // memory.cpp. Says where an address lies among the allocations.
 void describe_address(const void* pointer, char* text, size_t capacity);

@@ -64,6 +64,7 @@ void start_bulk_copy(void* to, const void* from, u32 bytes, u64* barrier) {
   if (size_t(from) % 16 || bytes % 16) fail("a bulk copy of %u bytes from %p is misaligned", bytes, from);
   State& state = state_of(barrier);
   count(state, 0, -bytes);
+  note_read(from, bytes);
   const u8* source = static_cast<const u8*>(from);
   state.in_flight.push_back({to, {source, source + bytes}, 0, 0});
   memset(to, POISON, bytes);

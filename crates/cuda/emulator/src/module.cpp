@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <map>
 #include <memory>
@@ -47,6 +48,11 @@ struct LaunchConfig {
   Stream* stream;
   const LaunchAttribute* attributes;
   u32 attribute_count;
+
+  bool overlaps() const {
+    const auto allows = [](const LaunchAttribute& one) { return one.id == LAUNCH_DEPENDENT && one.value[0]; };
+    return std::any_of(attributes, attributes + attribute_count, allows);
+  }
 };
 
 // A launch's own copy of its arguments.
@@ -88,9 +94,9 @@ Result check_launch(const Function& function, const LaunchConfig& config) {
     if (attribute.id != LAUNCH_IGNORED && attribute.id != LAUNCH_DEPENDENT) {
       return refuse(NOT_SUPPORTED, "launch attribute %u of %s is not emulated", attribute.id, name);
     }
-    if (attribute.id == LAUNCH_DEPENDENT && attribute.value[0] && card().architecture < 90) {
-      return refuse(NOT_SUPPORTED, "%s is a programmatic dependent launch, which needs sm_90", name);
-    }
+  }
+  if (config.overlaps() && card().architecture < 90) {
+    return refuse(NOT_SUPPORTED, "%s is a programmatic dependent launch, which needs sm_90", name);
   }
   return SUCCESS;
 }
@@ -147,17 +153,12 @@ Result cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** a
   if (extra) return refuse(NOT_SUPPORTED, "arguments must come as kernelParams");
   CHECK(check_launch(*function, *config));
   const auto own = std::make_shared<Arguments>(*function->kernel, arguments);
-  const Launch next = {function->name.c_str(), function->kernel, function->module->path, function->module->library,
-                       config->grid,           config->block,    config->shared_bytes,   own->pointers.data()};
+  const Launch next = {function->name.c_str(),    function->kernel,     function->module->path,
+                       function->module->library, config->grid,         config->block,
+                       config->shared_bytes,      own->pointers.data(), config->overlaps()};
   return submit(config->stream, [next, own] {
     if (const char* report = run_guarded(next)) break_device(report);
   });
-}
-
-Result cuLaunchKernel(Function* function, u32 grid_x, u32 grid_y, u32 grid_z, u32 block_x, u32 block_y, u32 block_z,
-                      u32 shared_bytes, Stream* stream, void** arguments, void** extra) {
-  const LaunchConfig config = {{grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, stream, nullptr, 0};
-  return cuLaunchKernelEx(&config, function, arguments, extra);
 }
 }
 

@@ -52,9 +52,9 @@ std::string translate(const std::string& option) {
   if (option.starts_with("--define-macro=")) return for_shell("-D" + value);
   if (option.starts_with("--std=") || option.starts_with("-std=")) return for_shell("-std=" + value);
   if (option.starts_with("--gpu-architecture=") || option.starts_with("-arch=")) {
-    const std::string number = std::to_string(atoi(value.c_str() + value.find('_') + 1));
-    return " -D__CUDA_ARCH__=" + number + "0" +
-           (value.ends_with('a') ? " -D__CUDA_ARCH_FEAT_SM" + number + "_ALL" : "");
+    const int card = atoi(value.c_str() + value.find('_') + 1);
+    return " -D__CUDA_ARCH__=" + std::to_string(10 * card) + (value == "sm_90a" ? " -D__CUDA_ARCH_FEAT_SM90_ALL" : "") +
+           (card >= 90 ? " -fsanitize=thread --param=tsan-instrument-func-entry-exit=0" : "");  // see overlap.cpp
   }
   return "";
 }

@@ -127,6 +127,7 @@ void start_copy(void* to, const void* from, int bytes, int bytes_read) {
   if (size_t(from) % bytes) fail("cp.async is misaligned: its source %p needs a multiple of %d", from, bytes);
   Copies& own = copies[running->rank];
   Copy copy = {to, bytes, own.open_group, {}};
+  note_read(from, bytes_read);
   memcpy(copy.data, from, bytes_read);
   own.in_flight.push_back(copy);
   memset(to, POISON, bytes);

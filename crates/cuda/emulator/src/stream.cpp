@@ -14,6 +14,8 @@
 
 namespace emulator {
 
+u64 jobs_started;
+
 using Graph = std::vector<Work>;
 
 // The point in a stream after `count` jobs.
@@ -87,6 +89,7 @@ Stream* next_stream() {
     }
     const Work work = std::move(stream->jobs.front().work);
     held.unlock();
+    jobs_started++;
     if (work && !is_broken()) work();
     held.lock();
     stream->jobs.pop_front();
