@@ -91,14 +91,14 @@ KERNEL overwrites_an_operand_too_soon(u32*) {
 // reports: is launched with 128 threads
 KERNEL __launch_bounds__(64) allows_fewer_threads(u32*) {}
 
-// reports: a read, before waiting for the previous kernel
+// reports: it reads what reads_results_while_overlapping, which may still be running, writes
 KERNEL reads_results_while_overlapping(u32* memory) {
   const u32 result = memory[0];
   await_previous_kernel();
   memory[0] = result + 1;
 }
 
-// reports: a write to global memory before waiting
+// reports: thread (64, 0, 0): before its wait it writes what writes_while_overlapping
 KERNEL writes_while_overlapping(u32* memory) {
   if (threadIdx.x == 0) await_previous_kernel();
   if (threadIdx.x == 64) *memory = 0;

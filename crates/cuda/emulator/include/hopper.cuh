@@ -7,7 +7,11 @@
 #endif
 
 INLINE void init_barrier(u64* barrier, int arrivals) { emulator::mbarrier_init(barrier, arrivals); }
-INLINE void arrive(u64* barrier) { emulator::mbarrier_arrive(barrier); }
+
+INLINE void arrive(u64* barrier, bool wanted = true) {
+  if (wanted) emulator::mbarrier_arrive(barrier);
+}
+
 INLINE void arrive_after_copies(u64* barrier) { emulator::mbarrier_arrive_after_copies(barrier); }
 
 INLINE void wait_barrier(u64* barrier, u32 parity) {

@@ -70,7 +70,9 @@ extern u64 jobs_started;
 
 // memory.cpp. Says where an address lies among the allocations.
 void describe_address(const void* pointer, char* text, size_t capacity);
-bool is_allocated(const void* pointer, size_t bytes);
+// Device and pinned memory come from one range of addresses, which Linux leaves empty.
+constexpr size_t HEAP_START = 1ull << 45, HEAP_BYTES = 1ull << 44;
+inline bool is_in_heap(const void* pointer) { return size_t(pointer) - HEAP_START < HEAP_BYTES; }
 // Readable and writable pages between two that fault.
 u8* map_guarded(size_t bytes);
 

@@ -25,7 +25,7 @@ struct Allocation {
 struct Heap {
   std::mutex lock;
   std::map<const u8*, Allocation> allocations;  // freed ones too: no address is used twice
-  size_t device_bytes;
+  size_t device_bytes, addresses_used;
 };
 
 Heap& heap() { return immortal<Heap>(); }
@@ -40,8 +40,8 @@ void poison_pages(u8* start, size_t bytes) {
   }();
   for (size_t done = 0; done < bytes; done += POISON_FILE_BYTES) {
     const size_t length = std::min(POISON_FILE_BYTES, bytes - done);
-    if (mmap(start + done, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE, file, 0) ==
-        MAP_FAILED)
+    if (mmap(start + done, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_FIXED_NOREPLACE | MAP_NORESERVE, file,
+             0) == MAP_FAILED)
       abort();
   }
 }
@@ -55,7 +55,9 @@ Result allocate(u8** pointer, size_t bytes, bool pinned) {
   if (!bytes) return refuse(INVALID_VALUE, "an allocation of no bytes");
   const std::lock_guard held(heap().lock);
   if (bytes > card().memory_bytes - (pinned ? 0 : heap().device_bytes)) return OUT_OF_MEMORY;
-  u8* pages = map_guarded(round_up(bytes, PAGE));
+  u8* pages = reinterpret_cast<u8*>(HEAP_START + heap().addresses_used + GUARD_BYTES);
+  heap().addresses_used += round_up(bytes, PAGE) + 2 * GUARD_BYTES;
+  if (heap().addresses_used > HEAP_BYTES) return refuse(OUT_OF_MEMORY, "the heap's addresses are used up");
   poison_pages(pages, round_up(bytes, PAGE));
   *pointer = pages + lead_in(bytes);
   heap().allocations[*pointer] = {bytes, pinned, false};
@@ -80,28 +82,10 @@ Result release(u8* pointer, bool pinned) {
     fprintf(stderr, "CUDA emulator: something wrote just outside an allocation of %zu bytes\n", bytes);
     abort();
   }
-  mmap(pages, end - pages, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
+  munmap(pages, end - pages);
   found->second.freed = true;
   if (!pinned) heap().device_bytes -= bytes;
   return SUCCESS;
-}
-
-Result check_range(const u8* start, size_t bytes) {
-  if (!bytes || is_allocated(start, bytes)) return SUCCESS;
-  char place[256];
-  describe_address(start, place, sizeof place);
-  return refuse(INVALID_VALUE, "%zu bytes do not fit %s", bytes, place);
-}
-
-bool is_pageable(const u8* pointer) { return !is_allocated(pointer, 1); }
-
-}  // namespace
-
-u8* map_guarded(size_t bytes) {
-  void* whole = mmap(nullptr, bytes + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  u8* start = static_cast<u8*>(whole) + GUARD_BYTES;
-  if (whole == MAP_FAILED || mprotect(start, bytes, PROT_READ | PROT_WRITE)) perror("CUDA emulator"), abort();
-  return start;
 }
 
 bool is_allocated(const void* pointer, size_t bytes) {
@@ -112,6 +96,22 @@ bool is_allocated(const void* pointer, size_t bytes) {
   --found;
   return !found->second.freed && bytes <= found->second.bytes &&
          size_t(start - found->first) <= found->second.bytes - bytes;
+}
+
+Result check_range(const u8* start, size_t bytes) {
+  if (!bytes || is_allocated(start, bytes)) return SUCCESS;
+  char place[256];
+  describe_address(start, place, sizeof place);
+  return refuse(INVALID_VALUE, "%zu bytes do not fit %s", bytes, place);
+}
+
+}  // namespace
+
+u8* map_guarded(size_t bytes) {
+  void* whole = mmap(nullptr, bytes + 2 * GUARD_BYTES, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  u8* start = static_cast<u8*>(whole) + GUARD_BYTES;
+  if (whole == MAP_FAILED || mprotect(start, bytes, PROT_READ | PROT_WRITE)) perror("CUDA emulator"), abort();
+  return start;
 }
 
 void describe_address(const void* pointer, char* text, size_t capacity) {
@@ -149,14 +149,14 @@ Result cuMemcpyAsync(u8* to, const u8* from, size_t bytes, Stream* stream) {
 
 // Pinned memory is read or written when the stream gets there, and pageable memory before the call returns.
 Result cuMemcpyHtoDAsync_v2(u8* to, const u8* from, size_t bytes, Stream* stream) {
-  if (!is_pageable(from)) return cuMemcpyAsync(to, from, bytes, stream);
+  if (is_in_heap(from)) return cuMemcpyAsync(to, from, bytes, stream);
   CHECK(check_range(to, bytes));
   if (is_capturing(stream)) return refuse(STREAM_CAPTURE_UNSUPPORTED, "a captured copy needs pinned memory");
   return submit(stream, [to, staged = std::vector<u8>(from, from + bytes)] { std::ranges::copy(staged, to); });
 }
 
 Result cuMemcpyDtoHAsync_v2(u8* to, const u8* from, size_t bytes, Stream* stream) {
-  if (!is_pageable(to)) return cuMemcpyAsync(to, from, bytes, stream);
+  if (is_in_heap(to)) return cuMemcpyAsync(to, from, bytes, stream);
   CHECK(check_range(from, bytes));
   CHECK(submit(stream, [=] { memcpy(to, from, bytes); }));
   return finish(stream);

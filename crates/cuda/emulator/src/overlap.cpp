@@ -1,44 +1,64 @@
 // Programmatic dependent launch. Kernels still run one after another, but until a block has waited for the kernel
-// before, it may not read what kernels that could still be running have written, nor write any global memory.
+// before, its accesses are checked for races with the kernels that could still be running.
 //
 // Kernels for sm_90 are compiled with -fsanitize=thread, which only makes them call the functions at the end.
 #include <algorithm>
+#include <array>
 #include <unordered_map>
+#include <vector>
 
 #include "kernel.h"
 
 namespace emulator {
 namespace {
 
-// A bit for each byte, by 64-byte line.
-using Bytes = std::unordered_map<size_t, u64>;
+// Which bytes of a 64-byte line a kernel has touched.
+struct Line {
+  u64 read, written;
+};
 
-Bytes &written = *new Bytes, &unsettled = *new Bytes;  // by this kernel, and by those that may still be running
+struct Footprint {
+  const char* kernel;
+  std::unordered_map<size_t, std::array<Line, 64>> pages;
+};
+
+Footprint& own = *new Footprint;
+std::vector<Footprint>& unfinished = *new std::vector<Footprint>;
 u64 previous_job;
 bool block_awaited, block_released;
 bool awaited_first;  // some block awaited before it released, so the next kernel can overlap only this one
 
-template <class Visit>
-void for_each_line(const void* pointer, size_t bytes, Visit visit) {
-  for (size_t at = size_t(pointer), end = at + bytes, count; at < end; at += count) {
-    count = std::min(end - at, 64 - at % 64);
-    visit(at / 64, ~0ull >> (64 - count) << at % 64);
+void check_line(size_t line, u64 bytes, bool writes) {
+  for (const Footprint& other : unfinished) {
+    const auto page = other.pages.find(line / 64);
+    if (page == other.pages.end()) continue;
+    const auto [read, written] = page->second[line % 64];
+    if (bytes & (written | (writes ? read : 0))) {
+      fail("before its wait it %s what %s, which may still be running, %s", writes ? "writes" : "reads", other.kernel,
+           bytes & written ? "writes" : "reads");
+    }
   }
 }
 
-void note_write(const void* pointer, size_t bytes) {
-  if (is_on_stack(pointer) || is_shared(pointer, 0)) return;
-  if (!block_awaited) fail("a write to global memory before waiting for the previous kernel");
-  for_each_line(pointer, bytes, [](size_t line, u64 mask) { written[line] |= mask; });
+// Stacks, shared memory and the emulator's own variables are elsewhere.
+void note_access(const void* pointer, size_t bytes, bool writes) {
+  if (!is_in_heap(pointer)) return;
+  for (size_t at = size_t(pointer), end = at + bytes, count; at < end; at += count) {
+    count = std::min(end - at, 64 - at % 64);
+    const u64 mask = ~0ull >> (64 - count) << at % 64;
+    if (!block_awaited) check_line(at / 64, mask, writes);
+    Line& line = own.pages[at / 4096][at / 64 % 64];
+    (writes ? line.written : line.read) |= mask;
+  }
 }
 
 }  // namespace
 
 void begin_overlap() {
-  if (!launch->overlaps || jobs_started != previous_job + 1) written = {}, unsettled = {};
-  if (awaited_first) unsettled = {};
-  for (const auto& [line, mask] : written) unsettled[line] |= mask;
-  written = {};
+  const bool follows = launch->overlaps && jobs_started == previous_job + 1;
+  if (!follows || awaited_first) unfinished.clear();
+  if (follows) unfinished.push_back(std::move(own));
+  own = {launch->name, {}};
   previous_job = jobs_started;
   awaited_first = false;
 }
@@ -55,24 +75,22 @@ void await_previous_kernel() {
 void release_next_kernel() { block_released = true; }
 
 void note_read(const void* pointer, size_t bytes) {
-  if (block_awaited) return;
-  for_each_line(pointer, bytes, [](size_t line, u64 mask) {
-    const auto found = unsettled.find(line);
-    if (found != unsettled.end() && found->second & mask) {
-      fail("a read, before waiting for the previous kernel, of what a kernel that may still be running writes");
-    }
-  });
+  if (card().architecture >= 90) note_access(pointer, bytes, false);
 }
 
-#define HOOKS(bytes)                                                \
-  void __tsan_read##bytes(const void* at) { note_read(at, bytes); } \
-  void __tsan_write##bytes(const void* at) { note_write(at, bytes); }
+#define HOOKS(bytes)                                                         \
+  void __tsan_read##bytes(const void* at) { note_access(at, bytes, false); } \
+  void __tsan_write##bytes(const void* at) { note_access(at, bytes, true); }
 
 extern "C" {
 void __tsan_init() {}
-void __tsan_read_range(const void* at, size_t bytes) { note_read(at, bytes); }
-void __tsan_write_range(const void* at, size_t bytes) { note_write(at, bytes); }
-HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
+void __tsan_read_range(const void* at, size_t bytes) { note_access(at, bytes, false); }
+void __tsan_write_range(const void* at, size_t bytes) { note_access(at, bytes, true); }
+HOOKS(1);
+HOOKS(2);
+HOOKS(4);
+HOOKS(8);
+HOOKS(16);
 }
 
 }  // namespace emulator
