@@ -1,1 +1,24 @@
 //! Conversations to tokens and back.
+//!
+//! [`Chat::render`] turns a [`Conversation`] into a [`Prompt`]. While the model answers, a [`Constraint`] says which
+//! tokens it may draw, and a [`Reader`] turns the drawn ones into [`Event`]s.
+
+mod chat;
+mod conversation;
+mod error;
+mod files;
+mod grammar;
+mod normalise;
+mod prompt;
+mod reader;
+mod template;
+pub mod testing;
+mod tokenizer;
+
+pub use chat::Chat;
+pub use conversation::{Conversation, Format, Message, Tool, ToolCall, ToolChoice};
+pub use error::{Error, Result};
+pub use grammar::Constraint;
+pub use prompt::Prompt;
+pub use reader::{Event, Finish, Reader};
+pub use tokenizer::Tokenizer;

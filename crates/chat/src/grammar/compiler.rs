@@ -1,0 +1,125 @@
+//! llguidance, set up for one tokenizer.
+
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use calla_backend::{Token, TokenMask};
+use llguidance::api::TopLevelGrammar;
+use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenizerEnv};
+use llguidance::{Matcher, ParserFactory};
+
+use crate::{Error, Result, Tokenizer};
+
+const COMPILE_TIME: Duration = Duration::from_secs(2);
+/// The schema compiler recurses through references.
+const STACK_BYTES: usize = 64 << 20;
+
+struct Vocabulary {
+    tokenizer: Arc<Tokenizer>,
+    trie: TokTrie,
+}
+
+impl TokenizerEnv for Vocabulary {
+    fn tok_trie(&self) -> &TokTrie {
+        &self.trie
+    }
+
+    /// Text that a grammar forces gets the tokens that the model would have chosen for it.
+    fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<Token> {
+        let usual = std::str::from_utf8(bytes).ok().and_then(|text| self.tokenizer.encode_verbatim(text).ok());
+        // Normalising may have changed the text, or it may spell a special token.
+        let exact = |tokens: &Vec<Token>| tokens.iter().flat_map(|&token| self.trie.token(token)).eq(bytes);
+        usual.filter(exact).unwrap_or_else(|| self.trie.greedy_tokenize(bytes))
+    }
+}
+
+pub(crate) struct Compiler {
+    factory: ParserFactory,
+    /// The tokens that hold a `>`, and so can complete a tag.
+    pub(super) tag_enders: Vec<Token>,
+    pub(super) all: TokenMask,
+    pub(super) all_but_ends: TokenMask,
+}
+
+impl Compiler {
+    pub fn new(tokenizer: Arc<Tokenizer>, ends: &[Token]) -> Result<Self> {
+        let &end = ends.first().ok_or_else(|| Error::Schema("the model names no token that ends a reply".into()))?;
+        let ids = 0..tokenizer.token_limit();
+        let words = ids.clone().map(|id| match tokenizer.is_special(id) || ends.contains(&id) {
+            true => [&[TokTrie::SPECIAL_TOKEN_MARKER], tokenizer.bytes(id)].concat(),
+            false => tokenizer.bytes(id).to_vec(),
+        });
+        let trie = TokTrie::from(&TokRxInfo::new(ids.end, end), &words.collect::<Vec<_>>()).with_eos_tokens(ends);
+        let tag_enders = ids.clone().filter(|&id| tokenizer.bytes(id).contains(&b'>')).collect();
+        let all = mask_of(ids);
+        let all_but_ends = without(&all, ends);
+
+        let vocabulary: TokEnv = Arc::new(Vocabulary { tokenizer, trie });
+        let mut factory = ParserFactory::new_simple(&vocabulary).map_err(|error| Error::Grammar(error.to_string()))?;
+        // Verbose errors quote the reply, and errors reach logs.
+        factory.quiet().limits_mut().verbose_errors = false;
+        Ok(Self { factory, tag_enders, all, all_but_ends })
+    }
+
+    /// Compiles grammars as `write` gives them, each with its key.
+    ///
+    /// llguidance cannot be interrupted. A late grammar is left to its own limits on a thread, and the rest dropped.
+    pub(super) fn compile<K: Send + 'static>(
+        self: &Arc<Self>,
+        grammars: impl Iterator<Item = Result<(K, String)>> + Send + 'static,
+    ) -> Result<Vec<(K, Matcher)>> {
+        let (compiler, deadline) = (self.clone(), Instant::now() + COMPILE_TIME);
+        let late = || Error::Schema(format!("it takes more than {COMPILE_TIME:?} to compile; simplify it"));
+        let (sender, receiver) = mpsc::channel();
+        let work = move || {
+            let matchers = grammars.map(|grammar| {
+                let (key, lark) = grammar?;
+                if Instant::now() > deadline { Err(late()) } else { Ok((key, compiler.matcher(lark)?)) }
+            });
+            // Nobody listens after the deadline.
+            sender.send(matchers.collect()).ok();
+        };
+        let thread = std::thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES);
+        thread.spawn(work).map_err(|error| Error::Grammar(error.to_string()))?;
+        receiver.recv_timeout(COMPILE_TIME).unwrap_or_else(|_| Err(late()))
+    }
+
+    fn matcher(&self, lark: String) -> Result<Matcher> {
+        let mut matcher = Matcher::new(self.factory.create_parser(TopLevelGrammar::from_lark(lark)));
+        matcher.compute_mask().map_err(|error| Error::Schema(summary(&error.to_string())))?;
+        // A warning means that some keyword would be ignored.
+        matcher.grammar_warnings().first().map_or(Ok(matcher), |warning| Err(Error::Schema(summary(warning))))
+    }
+
+    /// Moves `matcher` past text that did not come as tokens of its own.
+    pub(super) fn replay(&self, matcher: &mut Matcher, text: &str) -> Result<()> {
+        let tokens = self.factory.tok_env().tokenize_bytes(text.as_bytes());
+        matcher.consume_tokens(&tokens).map_err(failed)
+    }
+}
+
+/// llguidance's message without the place in our grammar and the excerpt of it, which the user never wrote.
+fn summary(message: &str) -> String {
+    let line = message.lines().next().unwrap_or_default();
+    let line = line.strip_prefix("at ").and_then(|rest| rest.split_once(": ")).map_or(line, |(_, rest)| rest);
+    format!("{:.300}", line.trim_start_matches("failed to compile JSON schema: "))
+}
+
+pub(super) fn failed(error: impl ToString) -> Error {
+    Error::Grammar(summary(&error.to_string()))
+}
+
+pub(super) fn mask_of(tokens: impl IntoIterator<Item = Token>) -> TokenMask {
+    let mut words = Vec::new();
+    for token in tokens {
+        words.resize(words.len().max(token as usize / 32 + 1), 0);
+        words[token as usize / 32] |= 1 << (token % 32);
+    }
+    TokenMask(words)
+}
+
+pub(super) fn without(mask: &TokenMask, tokens: &[Token]) -> TokenMask {
+    let mut mask = mask.clone();
+    tokens.iter().for_each(|token| mask.0[*token as usize / 32] &= !(1 << (token % 32)));
+    mask
+}

@@ -1,0 +1,197 @@
+//! Structured output: which tokens may come next.
+//!
+//! A reply is not one grammar. It is free, and so costs the engine nothing, except in three stretches: the end of the
+//! reasoning once its budget is spent, a guided answer, and the inside of a strict call. A parser like the reader's
+//! follows the reply to find where they start, so the two always agree.
+
+mod compiler;
+mod lark;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use calla_backend::{Token, TokenMask};
+use llguidance::Matcher;
+
+pub(crate) use self::compiler::Compiler;
+use self::compiler::{failed, mask_of, without};
+use crate::reader::{Parser, THINK_END, Utf8Decoder, visible_bytes};
+use crate::{Chat, Conversation, Error, Prompt, Result, Tokenizer};
+
+const FORCED_THOUGHT_END: &str = "\n</think>\n\n";
+
+/// The limits on one reply. A clone goes on from the same place, so drafts can be tried on one.
+#[derive(Clone)]
+pub struct Constraint {
+    tokenizer: Arc<Tokenizer>,
+    decoder: Utf8Decoder,
+    parser: Parser,
+    /// The tokens of reasoning that may still come.
+    budget: usize,
+    /// What is left of [`FORCED_THOUGHT_END`].
+    thought_end: VecDeque<Token>,
+    forcing: bool,
+    grammars: Option<Grammars>,
+}
+
+#[derive(Clone)]
+struct Grammars {
+    compiler: Arc<Compiler>,
+    /// The answer's grammar, until the reasoning ends.
+    answer: Option<Matcher>,
+    strict: Arc<HashMap<String, Matcher>>,
+    /// The grammar that the reply is in.
+    active: Option<Matcher>,
+    /// Whether that is a strict call's, after which the reply goes on.
+    in_call: bool,
+}
+
+impl Constraint {
+    pub(crate) fn new(
+        chat: &Chat,
+        conversation: &Conversation,
+        prompt: &Prompt,
+        max_tokens: usize,
+    ) -> Result<Option<Self>> {
+        let thought_end = chat.tokenizer.encode_verbatim(FORCED_THOUGHT_END)?;
+        // A guided answer is no use unless it is whole, so a quarter of the output is kept for it.
+        let share = conversation.is_guided().then(|| (max_tokens - max_tokens / 4).saturating_sub(thought_end.len()));
+        let budget = conversation.thinking_budget.into_iter().chain(share).min().filter(|_| prompt.in_reasoning);
+        let budget = budget.filter(|&budget| budget < max_tokens);
+        let grammars = Grammars::new(chat, conversation, prompt)?;
+        Ok((budget.is_some() || grammars.is_some()).then(|| Self {
+            tokenizer: chat.tokenizer.clone(),
+            decoder: Utf8Decoder::default(),
+            parser: Parser::new(conversation, prompt),
+            budget: budget.unwrap_or(usize::MAX),
+            thought_end: thought_end.into(),
+            forcing: budget == Some(0),
+            grammars,
+        }))
+    }
+
+    fn next_mask(&mut self) -> Result<Option<TokenMask>> {
+        if self.forcing
+            && let Some(&token) = self.thought_end.front()
+        {
+            return Ok(Some(mask_of([token])));
+        }
+        let Some(grammars) = &mut self.grammars else { return Ok(None) };
+        if let Some(matcher) = &mut grammars.active {
+            return Ok(Some(TokenMask(matcher.compute_mask_or_eos().map_err(failed)?.as_slice().to_vec())));
+        }
+        let overshooting = grammars.overshooting(&self.parser, &self.tokenizer);
+        Ok(match grammars.answer {
+            Some(_) => Some(without(&grammars.compiler.all_but_ends, &overshooting)),
+            None => (!overshooting.is_empty()).then(|| without(&grammars.compiler.all, &overshooting)),
+        })
+    }
+
+    fn advance(&mut self, token: Token) -> Result<()> {
+        if self.forcing {
+            self.thought_end.pop_front();
+        }
+        if let Some(grammars) = &mut self.grammars {
+            grammars.consume(token)?;
+        }
+        let text = self.decoder.push(visible_bytes(&self.tokenizer, Some(&self.parser), token));
+        for (at, letter) in text.char_indices() {
+            let (was_reasoning, was_in_call) = (self.parser.in_reasoning(), self.parser.open_call().is_some());
+            let (read, rest) = text[at..].split_at(letter.len_utf8());
+            self.parser.push(read);
+            let Some(grammars) = &mut self.grammars else { continue };
+            if was_reasoning && !self.parser.in_reasoning() {
+                grammars.start_answer(rest)?;
+            } else if let Some(name) = self.parser.open_call().filter(|_| !was_in_call) {
+                grammars.start_call(name, rest)?;
+            }
+        }
+        self.budget = self.budget.saturating_sub(1);
+        // The character at hand may be finished first, unless the model keeps starting new ones.
+        let may_interrupt = !self.decoder.is_inside_character() || !text.is_empty();
+        if self.budget == 0 && may_interrupt && !self.forcing && self.parser.in_reasoning() {
+            self.forcing = true;
+            self.grammars.iter_mut().for_each(|grammars| grammars.active = None);
+        }
+        Ok(())
+    }
+}
+
+impl calla_engine::Constraint for Constraint {
+    fn mask(&mut self) -> std::result::Result<Option<TokenMask>, String> {
+        self.next_mask().map_err(|error| error.to_string())
+    }
+
+    fn accept(&mut self, token: Token) -> std::result::Result<(), String> {
+        self.advance(token).map_err(|error| error.to_string())
+    }
+}
+
+impl Grammars {
+    fn new(chat: &Chat, conversation: &Conversation, prompt: &Prompt) -> Result<Option<Self>> {
+        let strict: Vec<_> = conversation.callable().iter().filter(|tool| tool.strict).cloned().collect();
+        if strict.is_empty() && !conversation.is_guided() {
+            return Ok(None);
+        }
+        // A forced call comes after any text that is continued, while JSON takes up where that text stops.
+        let begun = if prompt.in_reasoning || conversation.must_call() { "" } else { prompt.continued.trim_start() };
+        let spaced = begun.is_empty() && (prompt.in_reasoning || !prompt.continued.is_empty());
+        let answer = conversation.is_guided().then(|| lark::answer(conversation, spaced).map(|lark| (None, lark)));
+        let calls = strict.into_iter().map(|tool| lark::strict_call(&tool).map(|lark| (Some(tool.name), lark)));
+
+        let compiler = chat.compiler()?;
+        let mut matchers: HashMap<_, _> = compiler.compile(answer.into_iter().chain(calls))?.into_iter().collect();
+        let answer = matchers.remove(&None);
+        let strict = Arc::new(matchers.into_iter().filter_map(|(name, matcher)| Some((name?, matcher))).collect());
+        let mut grammars = Self { compiler, answer, strict, active: None, in_call: false };
+        if !prompt.in_reasoning {
+            let mismatch = |_| Error::Invalid("the message to continue does not start the response format".into());
+            grammars.start_answer(begun).map_err(mismatch)?;
+        }
+        Ok(Some(grammars))
+    }
+
+    fn start_answer(&mut self, begun: &str) -> Result<()> {
+        (self.active, self.in_call) = (self.answer.take(), false);
+        self.replay(begun)
+    }
+
+    fn start_call(&mut self, name: &str, begun: &str) -> Result<()> {
+        (self.active, self.in_call) = (self.strict.get(name).cloned(), true);
+        self.replay(begun)
+    }
+
+    fn replay(&mut self, text: &str) -> Result<()> {
+        self.active.as_mut().map_or(Ok(()), |matcher| self.compiler.replay(matcher, text))
+    }
+
+    fn consume(&mut self, token: Token) -> Result<()> {
+        // A finished answer allows only end tokens.
+        let Some(matcher) = self.active.as_mut().filter(|matcher| !matcher.is_stopped()) else { return Ok(()) };
+        matcher.consume_token(token).map_err(failed)?;
+        if self.in_call && matcher.is_stopped() {
+            self.active = None;
+        }
+        Ok(())
+    }
+
+    /// The tokens that would complete a tag at which a grammar starts, and go on with what that grammar forbids.
+    fn overshooting(&self, parser: &Parser, tokenizer: &Tokenizer) -> Vec<Token> {
+        let partial = parser.partial_tag();
+        let (rests, allowed): (Vec<String>, &[&[u8]]) = match parser.partial_name() {
+            Some(start) => {
+                let rests = self.strict.keys().filter_map(|name| name.strip_prefix(start));
+                (rests.map(|rest| format!("{rest}>")).collect(), &[b"", b"\n"])
+            }
+            None if self.answer.is_some() && !partial.is_empty() => {
+                (THINK_END.strip_prefix(partial).map(String::from).into_iter().collect(), &[b"", b"\n", b"\n\n"])
+            }
+            None => return Vec::new(),
+        };
+        let overshoots = |token: &Token| {
+            let mut after = rests.iter().filter_map(|rest| tokenizer.bytes(*token).strip_prefix(rest.as_bytes()));
+            after.any(|after| !allowed.contains(&after))
+        };
+        self.compiler.tag_enders.iter().copied().filter(overshoots).collect()
+    }
+}

@@ -1,0 +1,247 @@
+//! Splitting a reply into reasoning, content and calls.
+//!
+//! Models both quote the call syntax and use it in the wrong place. A call in the reasoning, in a code fence or with
+//! no `<tool_call>` is *doubtful*: it is held, and is real only if the turn ends with it. Otherwise it is text.
+//! Nothing is read twice, so the time is linear.
+
+use std::collections::HashMap;
+use std::mem::{replace, take};
+use std::sync::Arc;
+
+use super::Event;
+use super::call::{OpenCall, Progress};
+use super::lexer::{FUNCTION_START, Kind, Lexeme, Lexer};
+use super::prose::Prose;
+use super::signature::Signature;
+use crate::{Conversation, Format, Prompt, ToolCall};
+
+#[derive(Clone)]
+enum State {
+    Text,
+    /// After `<tool_call>`.
+    Opening,
+    Call {
+        call: Box<OpenCall>,
+        doubtful: bool,
+    },
+    /// After a call, with only whitespace and closing tags since.
+    AfterCall,
+    /// After held calls and a `</think>`.
+    AfterThought,
+}
+
+/// A complete call that is doubtful, or that waits behind one.
+#[derive(Clone)]
+struct Held {
+    call: ToolCall,
+    doubtful: bool,
+    verbatim: String,
+}
+
+#[derive(Clone)]
+pub(crate) struct Parser {
+    tools: Arc<HashMap<String, Arc<Signature>>>,
+    /// A grammar will decide the answer, so a call in the reasoning is only a draft.
+    guided: bool,
+    /// The answer is either calls or JSON, whose strings may hold any tag.
+    json: bool,
+    lexer: Lexer,
+    state: State,
+    reasoning: bool,
+    prose: Prose,
+    wrote_content: bool,
+    sent_call: bool,
+    held: Vec<Held>,
+    /// The text of the call being read.
+    verbatim: String,
+    events: Vec<Event>,
+}
+
+impl Parser {
+    pub fn new(conversation: &Conversation, prompt: &Prompt) -> Self {
+        let tools = conversation.callable().iter().map(|tool| (tool.name.clone(), Arc::new(Signature::new(tool))));
+        Self {
+            tools: Arc::new(tools.collect()),
+            guided: conversation.is_guided(),
+            json: conversation.format != Format::Text && !conversation.must_call(),
+            lexer: Lexer::default(),
+            state: State::Text,
+            reasoning: prompt.in_reasoning,
+            prose: Prose::continuing(&prompt.continued),
+            wrote_content: !prompt.in_reasoning && !prompt.continued.is_empty(),
+            sent_call: false,
+            held: Vec::new(),
+            verbatim: String::new(),
+            events: Vec::new(),
+        }
+    }
+
+    pub fn push(&mut self, text: &str) -> Vec<Event> {
+        for letter in text.chars() {
+            for lexeme in self.lexer.push(letter).into_iter().flatten() {
+                self.read(lexeme);
+            }
+        }
+        take(&mut self.events)
+    }
+
+    /// The last events, and whether a call was cut short. `ended` is false if the model had more to say.
+    pub fn finish(&mut self, ended: bool) -> (Vec<Event>, bool) {
+        let partial_tag = self.lexer.flush();
+        let after_sure_call = matches!(self.state, State::AfterCall) && self.held.is_empty();
+        let in_sure_opening = matches!(self.state, State::Opening) && !self.in_doubt();
+        let mut cut = !ended && (after_sure_call || in_sure_opening);
+        if let Some(lexeme) = partial_tag.filter(|_| !cut) {
+            self.read(lexeme);
+        }
+        match replace(&mut self.state, State::Text) {
+            State::Call { mut call, doubtful } => match ended && call.end_turn() {
+                true => self.complete(*call, doubtful),
+                false if doubtful => self.give_up(),
+                false => cut = true,
+            },
+            State::Opening if !cut => self.give_up(),
+            State::AfterThought if !ended && !self.reasoning => self.give_up(),
+            _ => {}
+        }
+        self.release(ended && !cut);
+        (take(&mut self.events), cut)
+    }
+
+    pub fn in_reasoning(&self) -> bool {
+        self.reasoning && !matches!(self.state, State::AfterThought)
+    }
+
+    /// The name of the call being read.
+    pub fn open_call(&self) -> Option<&str> {
+        match &self.state {
+            State::Call { call, .. } => Some(call.name()),
+            _ => None,
+        }
+    }
+
+    /// The text that may be the start of a tag.
+    pub fn partial_tag(&self) -> &str {
+        self.lexer.held()
+    }
+
+    /// The start of the name in a `<function=` that would open a call.
+    pub fn partial_name(&self) -> Option<&str> {
+        let opens = match self.state {
+            State::Text => self.may_call() && self.prose.at_line_start(),
+            State::Opening | State::AfterCall | State::AfterThought => true,
+            State::Call { .. } => false,
+        };
+        self.partial_tag().strip_prefix(FUNCTION_START).filter(|_| opens)
+    }
+
+    fn may_call(&self) -> bool {
+        !self.tools.is_empty() && if self.reasoning { !self.guided } else { !(self.json && self.wrote_content) }
+    }
+
+    fn in_doubt(&self) -> bool {
+        self.reasoning || self.prose.in_fence()
+    }
+
+    fn read(&mut self, lexeme: Lexeme) {
+        let ends_reasoning = self.reasoning && lexeme.kind == Kind::ThinkEnd;
+        self.state = match (replace(&mut self.state, State::Text), lexeme.kind) {
+            (State::Text, _) if ends_reasoning => self.end_reasoning(),
+            (State::Text | State::AfterCall, Kind::CallStart) if self.may_call() => self.keep(&lexeme, State::Opening),
+            (State::Text, Kind::FunctionStart) if self.may_call() && self.prose.at_line_start() => {
+                self.open(lexeme, true)
+            }
+            (State::Text, _) => {
+                self.write(&lexeme.text);
+                State::Text
+            }
+            (state @ (State::Opening | State::AfterThought), Kind::Space) => self.keep(&lexeme, state),
+            (State::Opening, Kind::FunctionStart) => self.open(lexeme, self.in_doubt()),
+            (State::Call { mut call, doubtful }, _) if !ends_reasoning => match call.push(&lexeme) {
+                Progress::Open => self.keep(&lexeme, State::Call { call, doubtful }),
+                Progress::Complete => {
+                    self.verbatim.push_str(&lexeme.text);
+                    self.complete(*call, doubtful);
+                    State::AfterCall
+                }
+                Progress::Broken => return self.reread_as_text(lexeme),
+            },
+            (State::AfterCall, Kind::Space | Kind::CallEnd | Kind::FunctionEnd | Kind::ParameterEnd) => {
+                if let Some(last) = self.held.last_mut() {
+                    last.verbatim.push_str(&lexeme.text);
+                }
+                State::AfterCall
+            }
+            (State::AfterCall, Kind::FunctionStart) => self.open(lexeme, true),
+            (State::AfterCall, Kind::ThinkEnd) if !self.held.is_empty() => self.keep(&lexeme, State::AfterThought),
+            (State::AfterThought, _) if self.reasoning => {
+                self.release(false);
+                self.verbatim.clear();
+                self.end_reasoning();
+                return self.read(lexeme);
+            }
+            _ => return self.reread_as_text(lexeme),
+        };
+    }
+
+    fn keep(&mut self, lexeme: &Lexeme, state: State) -> State {
+        self.verbatim.push_str(&lexeme.text);
+        state
+    }
+
+    fn end_reasoning(&mut self) -> State {
+        (self.reasoning, self.prose) = (false, Prose::default());
+        State::Text
+    }
+
+    fn open(&mut self, tag: Lexeme, doubtful: bool) -> State {
+        self.verbatim.push_str(&tag.text);
+        // An undeclared name is passed on when the call is sure, so that the client can correct the model.
+        let Some(signature) = self.tools.get(tag.name()).cloned().or_else(|| (!doubtful).then(Arc::default)) else {
+            self.give_up();
+            return State::Text;
+        };
+        State::Call { call: Box::new(OpenCall::new(tag.name(), signature)), doubtful }
+    }
+
+    fn complete(&mut self, call: OpenCall, doubtful: bool) {
+        self.held.push(Held { call: call.finish(), doubtful, verbatim: take(&mut self.verbatim) });
+        if !self.held[0].doubtful {
+            self.release(true);
+        }
+    }
+
+    /// Sends the held calls, but for the doubtful ones, which become text unless they are `real`.
+    fn release(&mut self, real: bool) {
+        for held in take(&mut self.held) {
+            if held.doubtful && !real {
+                self.write(&held.verbatim);
+            } else {
+                self.prose.end_piece();
+                self.sent_call = true;
+                self.events.push(Event::Call(held.call));
+            }
+        }
+    }
+
+    /// What looked like a call is text, and so are the doubtful calls before it.
+    fn give_up(&mut self) {
+        self.release(false);
+        let text = take(&mut self.verbatim);
+        self.write(&text);
+    }
+
+    fn reread_as_text(&mut self, lexeme: Lexeme) {
+        self.give_up();
+        self.read(lexeme);
+    }
+
+    fn write(&mut self, text: &str) {
+        // Clients parse any content as JSON, and a remark after a call is not that.
+        if self.json && self.sent_call {
+            return;
+        }
+        self.wrote_content |= !self.reasoning && !text.trim().is_empty();
+        self.prose.write(text, self.reasoning, &mut self.events);
+    }
+}
