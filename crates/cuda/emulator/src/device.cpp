@@ -48,26 +48,10 @@ Card card_from_settings() {
 Result check_device(int device) { return !initialised ? NOT_INITIALIZED : device ? INVALID_DEVICE : SUCCESS; }
 
 int attribute(int which) {
-  const bool hopper = card().architecture == 90;
   switch (which) {
-    case 1: return MOST_THREADS;
-    case 8: return 48 << 10;  // shared memory of a block, without opting in
-    case 10: return 32;       // warp size
-    case 12:
-    case 82: return 65536;  // registers of a block, and of an SM
-    case 13:
-    case 36: return 1000;  // clocks in kHz
     case 16: return card().multiprocessors;
-    case 17:
-    case 18: return 0;  // has a watchdog, is integrated
-    case 19:
-    case 41: return 1;                        // maps host memory, has unified addresses
-    case 37: return 64;                       // memory bus width
-    case 38: return (hopper ? 50 : 6) << 20;  // L2
-    case 39: return hopper ? 2048 : 1536;     // threads of an SM
     case 75: return card().architecture / 10;
     case 76: return card().architecture % 10;
-    case 81: return card().shared_bytes + 1024;  // shared memory of an SM
     case 97: return card().shared_bytes;
     default: return -1;
   }
@@ -106,9 +90,7 @@ extern "C" {
 
 Result cuInit(unsigned) { return card(), initialised = true, SUCCESS; }
 Result cuDriverGetVersion(int* version) { return *version = 13000, SUCCESS; }
-Result cuDeviceGetCount(int* count) { return *count = 1, check_device(0); }
 Result cuDeviceGet(int* device, int ordinal) { return *device = ordinal, check_device(ordinal); }
-Result cuDeviceTotalMem_v2(size_t* bytes, int device) { return *bytes = card().memory_bytes, check_device(device); }
 
 Result cuDeviceGetName(char* name, int capacity, int device) {
   snprintf(name, capacity, "CPU emulator of sm_%d (not a GPU)", card().architecture);
@@ -122,11 +104,10 @@ Result cuDeviceGetAttribute(int* value, int which, int device) {
 
 Result cuDevicePrimaryCtxRetain(void** context, int device) { return *context = &the_context, check_device(device); }
 Result cuDevicePrimaryCtxRelease_v2(int device) { return check_device(device); }
-Result cuDevicePrimaryCtxSetFlags_v2(int device, unsigned) { return check_device(device); }
-Result cuCtxGetCurrent(void** context) { return *context = current_context, SUCCESS; }
 Result cuCtxSetCurrent(void* context) { return current_context = context, SUCCESS; }
 
-Result cuGetErrorName(Result result, const char** name) {
+Result cuGetErrorString(Result result, const char** name) {
+  if (result == LAUNCH_FAILED && fault_report) return *name = fault_report, SUCCESS;
   switch (result) {
     case SUCCESS: return *name = "CUDA_SUCCESS", SUCCESS;
 #define X(error, number) \
@@ -135,11 +116,6 @@ Result cuGetErrorName(Result result, const char** name) {
 #undef X
   }
   return *name = nullptr, INVALID_VALUE;
-}
-
-Result cuGetErrorString(Result result, const char** text) {
-  if (result == LAUNCH_FAILED && fault_report) return *text = fault_report, SUCCESS;
-  return cuGetErrorName(result, text);
 }
 }
 

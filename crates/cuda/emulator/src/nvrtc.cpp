@@ -151,13 +151,13 @@ Result nvrtcCreateProgram(Program** program, const char* source, const char* nam
 Result nvrtcDestroyProgram(Program** program) { return delete *program, *program = nullptr, SUCCESS; }
 
 Result nvrtcCompileProgram(Program* program, int count, const char** options) try {
-  const char* home = getenv("CALLA_EMULATOR_BUILD");
-  if (!home) throw std::runtime_error("start this program through the emulator's `run` script");
+  const char *home = getenv("CALLA_EMULATOR_BUILD"), *cache = getenv("CALLA_EMULATOR_KERNELS");
+  if (!home || !cache) throw std::runtime_error("start this program through the emulator's `run` script");
   std::string flags = " -std=c++17";
   for (int i = 0; i < count; i++) flags += translate(options[i]);
   std::string inputs = flags + '\0' + program->name + '\0' + program->source;
   for (const auto& [name, text] : program->headers) inputs += '\0' + name + '\0' + text;
-  const fs::path module = fs::path(home) / ("module-" + std::to_string(std::hash<std::string>()(inputs)) + ".so");
+  const fs::path module = fs::path(cache) / ("module-" + std::to_string(std::hash<std::string>()(inputs)) + ".so");
   if (!fs::exists(module) && !build(*program, home, flags, module)) return COMPILATION;
   program->cubin = read(module);
   return SUCCESS;

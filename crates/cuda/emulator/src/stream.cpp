@@ -26,7 +26,6 @@ struct Mark {
 
 struct Job {
   Work work;
-  Mark after;
   u64 submitted_at;
 };
 
@@ -64,17 +63,11 @@ thread_local int own_captures;
 
 bool reached(Mark mark) { return !mark.stream || mark.stream->done >= mark.count; }
 
-void want(Mark mark) {
-  if (mark.stream) mark.stream->wanted = std::max(mark.stream->wanted, mark.count);
-}
-
 Stream* next_stream() {
   for (Stream* stream : queue().streams) {
     if (stream->jobs.empty()) continue;
-    if (stream->wanted <= stream->done && nanoseconds() - stream->jobs.front().submitted_at < NEGLECT_NANOSECONDS)
-      continue;
-    while (!reached(stream->jobs.front().after)) stream = stream->jobs.front().after.stream;
-    return stream;
+    const bool neglected = nanoseconds() - stream->jobs.front().submitted_at > NEGLECT_NANOSECONDS;
+    if (neglected || stream->wanted > stream->done) return stream;
   }
   return nullptr;
 }
@@ -90,7 +83,7 @@ Stream* next_stream() {
     const Work work = std::move(stream->jobs.front().work);
     held.unlock();
     jobs_started++;
-    if (work && !is_broken()) work();
+    if (!is_broken()) work();
     held.lock();
     stream->jobs.pop_front();
     stream->done++;
@@ -103,16 +96,6 @@ Result check_stream(Stream* stream) {
   return size_t(stream) > 2 ? SUCCESS : refuse(NOT_SUPPORTED, "the default stream is not emulated");
 }
 
-Result enqueue(Stream* stream, Work work, Mark after) {
-  CHECK(check_stream(stream));
-  const std::lock_guard held(queue().lock);
-  if (stream->capture)
-    stream->capture->push_back(std::move(work));
-  else
-    stream->jobs.push_back({std::move(work), after, nanoseconds()});
-  return SUCCESS;
-}
-
 Result end_of(Stream* stream, Mark* mark) {
   CHECK(check_stream(stream));
   const std::lock_guard held(queue().lock);
@@ -121,18 +104,26 @@ Result end_of(Stream* stream, Mark* mark) {
   return *mark = stream->end(), SUCCESS;
 }
 
-Result await(Mark mark, bool block = true) {
+Result await(Mark mark) {
   std::unique_lock held(queue().lock);
-  want(mark);
+  if (mark.stream) mark.stream->wanted = std::max(mark.stream->wanted, mark.count);
   queue().wanted.notify_one();
-  if (block) queue().done.wait(held, [=] { return reached(mark); });
-  CHECK(usable());
-  return reached(mark) ? SUCCESS : NOT_READY;
+  queue().done.wait(held, [=] { return reached(mark); });
+  return usable();
 }
 
 }  // namespace
 
-Result submit(Stream* stream, Work work) { return enqueue(stream, std::move(work), {}); }
+Result submit(Stream* stream, Work work) {
+  CHECK(check_stream(stream));
+  const std::lock_guard held(queue().lock);
+  if (stream->capture) {
+    stream->capture->push_back(std::move(work));
+  } else {
+    stream->jobs.push_back({std::move(work), nanoseconds()});
+  }
+  return SUCCESS;
+}
 
 Result finish(Stream* stream) {
   Mark end;
@@ -169,22 +160,6 @@ Result cuStreamCreate(Stream** stream, unsigned) {
 Result cuStreamDestroy_v2(Stream* stream) { return check_stream(stream); }
 Result cuStreamSynchronize(Stream* stream) { return finish(stream); }
 
-Result cuCtxSynchronize() {
-  CHECK(outside_capture("a wait for the whole device"));
-  return finish_all();
-}
-
-Result cuStreamQuery(Stream* stream) {
-  Mark end;
-  CHECK(end_of(stream, &end));
-  return await(end, false);
-}
-
-Result cuStreamWaitEvent(Stream* stream, Event* event, unsigned) {
-  if (is_capturing(stream)) return refuse(STREAM_CAPTURE_ISOLATION, "a capture waits for an event outside it");
-  return enqueue(stream, nullptr, event->mark);
-}
-
 Result cuEventCreate(Event** event, unsigned flags) {
   return *event = new Event{{}, flags & EVENT_DISABLE_TIMING ? nullptr : std::make_shared<u64>()}, usable();
 }
@@ -196,12 +171,12 @@ Result cuEventRecord(Event* event, Stream* stream) {
 
 Result cuEventDestroy_v2(Event* event) { return delete event, SUCCESS; }
 Result cuEventSynchronize(Event* event) { return await(event->mark); }
-Result cuEventQuery(Event* event) { return await(event->mark, false); }
 
 Result cuEventElapsedTime(float* milliseconds, Event* start, Event* end) {
   for (Event* event : {start, end}) {
     if (!event->time || !event->mark.stream) return INVALID_HANDLE;
-    CHECK(cuEventQuery(event));
+    const std::lock_guard held(queue().lock);
+    if (!reached(event->mark)) return NOT_READY;
   }
   return *milliseconds = (double(*end->time) - *start->time) / 1e6, SUCCESS;
 }
@@ -223,7 +198,6 @@ Result cuStreamEndCapture(Stream* stream, Graph** graph) {
 Result cuGraphInstantiateWithFlags(Graph** executable, Graph* graph, u64) {
   return *executable = new Graph(*graph), usable();
 }
-Result cuGraphUpload(Graph*, Stream* stream) { return check_stream(stream); }
 Result cuGraphDestroy(Graph* graph) { return delete graph, SUCCESS; }
 Result cuGraphExecDestroy(Graph* executable) { return delete executable, SUCCESS; }
 
