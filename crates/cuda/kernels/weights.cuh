@@ -65,3 +65,16 @@ struct Unit {
 
   static INLINE constexpr u32 mask(int i) { return BITS == 8 ? 0x00ff00ff : i % 2 ? 0x00f000f0 : 0x000f000f; }
 };
+
+// One weight of a matrix of `groups` units across, unrounded.
+template <int BITS>
+INLINE float packed_value(const u8* matrix, int groups, int row, int column) {
+  const u8* unit = matrix + ((u64)(row / TILE_ROWS) * groups + column / GROUP_COLUMNS) * Unit<BITS>::BYTES;
+  const int g = row % 8, half = row / 8 % 2, step = column / 16 % 4, i = column / 8 % 2 * 2 + half;
+  const int word = BITS == 4 ? step : BITS == 8 ? 2 * step + i / 2 : 4 * step + i;
+  const int shift = column % 2 * 16 + (BITS == 4 ? 4 * i : BITS == 8 ? 8 * half : 0);
+  const u32 code = ((const u32*)unit)[word / 4 * 128 + (g * 4 + column / 2 % 4) * 4 + word % 4] >> shift;
+  if (BITS == 16) return to_float((f16)code);
+  const f16x2 affine = ((const f16x2*)(unit + BITS / 4 * 512))[2 * g + half];
+  return first_of(affine) * (code & ((1 << BITS) - 1)) + second_of(affine);
+}

@@ -1,0 +1,72 @@
+// The two halves of a norm: adding to the residual, and reading it. See `Residual`.
+#pragma once
+#include "decode/step.cuh"
+#include "weights.cuh"
+
+constexpr int HIDDEN_TILES = HIDDEN / TILE_ROWS;
+
+// What products of a row of `residual.weighted` must be multiplied by. A whole warp calls this.
+INLINE float norm_factor(const Residual& residual, int row, bool set_next_gain) {
+  const float gain = __ldcg(residual.gains + row);
+  float squares = 0.0f;
+  UNROLL for (int first = 0; first < HIDDEN_TILES; first += 32) {
+    const int tile = first + lane_index();
+    squares += tile < HIDDEN_TILES ? __ldcg(residual.squares + row * HIDDEN_TILES + tile) : 0.0f;
+  }
+  const float inverse_rms = rsqrtf(warp_sum(squares) * (1.0f / HIDDEN) + residual.norm.epsilon);
+  if (set_next_gain && lane_index() == 0) residual.gains[MAX_ROWS + row] = inverse_rms * (1.0f / HEADROOM);
+  return __fdividef(inverse_rms, gain);
+}
+
+// An epilogue: adds each output to the residual, and prepares the next norm.
+struct AddToResidual {
+  const Residual& residual;
+
+  struct Early {
+    float old, weight, gain;
+  };
+
+  INLINE Early early(int row, int column) const {
+    return {__ldcg(residual.values + row * HIDDEN + column), residual.norm.weight[column], __ldcg(residual.gains + row)};
+  }
+
+  INLINE void operator()(bool present, int row, int column, float sum, Early early) const {
+    const float value = early.old + sum;
+    if (present) {
+      residual.weighted[row * HIDDEN + fragment_order(column)] = to_f16(value * (early.weight * early.gain));
+      residual.values[row * HIDDEN + column] = value;
+    }
+    const float squares = warp_sum<TILE_ROWS>(value * value);
+    if (present && column % TILE_ROWS == 0) residual.squares[row * HIDDEN_TILES + column / TILE_ROWS] = squares;
+  }
+};
+
+// An epilogue for normed inputs: stores f32 `[row][stride]`.
+struct StoreNormed {
+  float* out;
+  int stride;
+  const float* factors;
+
+  struct Early {};
+  INLINE Early early(int, int) const { return {}; }
+
+  INLINE void operator()(bool present, int row, int column, float sum, Early) const {
+    if (present) out[row * stride + column] = sum * factors[row];
+  }
+};
+
+// An epilogue for normed inputs and a fused gate and up matrix: stores f16 `[row][width]` in `fragment_order`.
+struct StoreSwiGlu {
+  f16* out;
+  int width;
+  const float* factors;
+
+  struct Early {};
+  INLINE Early early(int, int) const { return {}; }
+
+  INLINE void operator()(bool present, int row, int column, float sum, Early) const {
+    const float gate = present ? sum * factors[row] : 0.0f, up = __shfl_xor_sync(ALL_LANES, gate, 8);
+    const int channel = column / TILE_ROWS * 8 + column % 8;
+    if (present && column % TILE_ROWS < 8) out[row * width + fragment_order(channel)] = to_f16(silu(gate) * up);
+  }
+};

@@ -1,0 +1,161 @@
+//! A model on the GPU.
+
+mod probe;
+mod step;
+
+use std::{collections::VecDeque, sync::Arc, thread};
+
+use calla_backend::{Backend, Capacity, KernelTime, MAX_UNREAD, Page, Result, Run, RunOutput, Slot, Timelines};
+use calla_model::{Model, Norm};
+use step::PendingRun;
+
+use crate::{
+    compile::Nvrtc,
+    decode::Profile,
+    driver::{Buffer, Context, Ptr, Stream, Timings},
+    mailbox::Mailbox,
+    plan::{Plan, Programs},
+};
+
+/// The fields are dropped in this order: the stream waits for its work, and only then is anything freed.
+pub struct CudaBackend {
+    stream: Stream,
+    programs: Programs,
+    unread: VecDeque<(Mailbox, Vec<PendingRun>)>,
+    spare: Vec<Mailbox>,
+    timelines: Timelines,
+    /// What each slot's page table on the device holds.
+    page_tables: Vec<Vec<Page>>,
+    final_norm: Norm,
+    profile: Option<Profile>,
+    _memory: Buffer,
+    context: Arc<Context>,
+}
+
+impl CudaBackend {
+    /// Compiles the kernels while the weights are repacked and uploaded.
+    pub fn load(
+        context: &Arc<Context>,
+        nvrtc: &Nvrtc,
+        model: &Model,
+        capacity: Capacity,
+        progress: &(dyn Fn(f64) + Sync),
+    ) -> Result<Self> {
+        context.enter()?;
+        let memory = Buffer::new(context, Plan::new(model, capacity, &context.card, Ptr::NULL)?.total_bytes)?;
+        let Plan { mut programs, library, uploads, weight_bytes, total_bytes } =
+            Plan::new(model, capacity, &context.card, memory.at)?;
+        let stream = Stream::new(context)?;
+        stream.clear(memory.at.add::<u8>(weight_bytes), total_bytes - weight_bytes)?;
+        probe::free_routing(&stream, &programs.decode.scratch)?;
+        thread::scope(|scope| {
+            let compiling = scope.spawn(|| library.build(context, nvrtc));
+            uploads.run(context, progress).and(compiling.join().expect("compiling does not panic"))
+        })?;
+        programs.decode.prepare(&stream, 1, false)?;
+        Ok(Self {
+            stream,
+            programs,
+            unread: VecDeque::new(),
+            spare: (0..MAX_UNREAD).map(|_| Mailbox::new(context)).collect::<Result<_>>()?,
+            timelines: Timelines::new(model, capacity),
+            page_tables: vec![Vec::new(); capacity.slots],
+            final_norm: model.final_norm.clone(),
+            profile: None,
+            _memory: memory,
+            context: Arc::clone(context),
+        })
+    }
+
+    /// Queues whatever makes a slot's memory its state after exactly `position` tokens.
+    fn settle(&self, slot: Slot, position: usize) -> Result<()> {
+        self.context.enter()?;
+        self.programs.decode.settle(&self.stream, slot, self.timelines.kept(slot, position))
+    }
+}
+
+impl Backend for CudaBackend {
+    fn capacity(&self) -> Capacity {
+        self.timelines.capacity()
+    }
+
+    fn submit(&mut self, runs: &[Run<'_>]) -> Result<()> {
+        self.timelines.check_step(runs, self.unread.len())?;
+        self.context.enter()?;
+        let mut mailbox = self.spare.pop().expect("each step that may be unread has a mailbox");
+        mailbox.clear();
+        match self.queue_step(runs, &mut mailbox) {
+            Ok(pending) => self.unread.push_back((mailbox, pending)),
+            Err(error) => {
+                self.spare.push(mailbox);
+                return Err(calla_backend::Error::Failed(error.to_string()));
+            }
+        }
+        self.timelines.record_step(runs);
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<Vec<RunOutput>> {
+        self.context.enter()?;
+        let (mailbox, pending) = self.unread.pop_front().ok_or_else(Timelines::nothing_unread)?;
+        let mailbox = self.spare.push_mut(mailbox);
+        mailbox.done.wait()?;
+        pending.into_iter().map(|run| run.finish(mailbox)).collect()
+    }
+
+    fn runs_ahead(&self) -> bool {
+        true
+    }
+
+    fn copy_page(&mut self, from: Page, to: Page) -> Result<()> {
+        self.timelines.check_page_copy(from, to)?;
+        self.context.enter()?;
+        let mut parts = self.programs.cache.page_parts(from).zip(self.programs.cache.page_parts(to));
+        parts.try_for_each(|((from, bytes), (to, _))| self.stream.copy(to, from, bytes.len()))
+    }
+
+    fn copy_slot(&mut self, from: Slot, position: usize, to: Slot) -> Result<()> {
+        self.timelines.check_copy(from, position, to)?;
+        self.settle(from, position)?;
+        let cache = &self.programs.cache;
+        self.stream.copy(cache.slot(to), cache.slot(from), cache.slot_bytes())?;
+        self.timelines.record_copy(from, position, to);
+        Ok(())
+    }
+
+    fn export_page(&mut self, page: Page) -> Result<Vec<u8>> {
+        self.timelines.check_page(page)?;
+        self.context.enter()?;
+        let parts = self.programs.cache.page_parts(page).map(|(at, bytes)| self.stream.download::<u8>(at, bytes.len()));
+        Ok(parts.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn import_page(&mut self, page: Page, bytes: &[u8]) -> Result<()> {
+        self.timelines.check_page_import(page, bytes, self.programs.cache.page_bytes())?;
+        self.context.enter()?;
+        self.programs.cache.page_parts(page).try_for_each(|(at, part)| self.stream.upload(at, &bytes[part]))
+    }
+
+    fn export_slot(&mut self, slot: Slot, position: usize) -> Result<Vec<u8>> {
+        self.timelines.check_position(slot, position)?;
+        self.settle(slot, position)?;
+        self.timelines.record_export(slot, position);
+        self.stream.download(self.programs.cache.slot(slot), self.programs.cache.slot_bytes())
+    }
+
+    fn import_slot(&mut self, slot: Slot, position: usize, bytes: &[u8]) -> Result<()> {
+        self.timelines.check_import(slot, position, bytes, self.programs.cache.slot_bytes())?;
+        self.context.enter()?;
+        self.stream.upload(self.programs.cache.slot(slot), bytes)?;
+        self.timelines.record_import(slot, position);
+        Ok(())
+    }
+
+    fn profile(&mut self, on: bool) -> Result<Vec<KernelTime>> {
+        self.context.enter()?;
+        let in_graph = std::mem::replace(&mut self.profile, on.then(Profile::default));
+        let mut timings = Timings(in_graph.map(Profile::finish).unwrap_or_default());
+        self.stream.time_launches(on, &mut timings)?;
+        Ok(timings.0)
+    }
+}

@@ -1,0 +1,131 @@
+//! Cuts a step into passes of the two programs.
+
+use calla_backend::{Input, PAGE_TOKENS, Result, Run, RunOutput};
+
+use super::CudaBackend;
+use crate::{
+    decode::{BatchRow, MAX_ROWS},
+    mailbox::Mailbox,
+    prefill::Chunk,
+    sample::{PendingRow, Wanted},
+};
+
+/// A run that the device is working on. Probes are read at once, so they are already in `output`.
+#[derive(Default)]
+pub struct PendingRun {
+    rows: Vec<PendingRow>,
+    pub(super) output: RunOutput,
+}
+
+impl PendingRun {
+    pub fn finish(self, mailbox: &Mailbox) -> Result<RunOutput> {
+        let rows = self.rows.into_iter().map(|row| row.finish(mailbox)).collect::<Result<_>>()?;
+        Ok(RunOutput { rows, ..self.output })
+    }
+}
+
+/// A run and the place for its results.
+pub(super) type Job<'a> = (&'a Run<'a>, &'a mut PendingRun);
+
+impl CudaBackend {
+    /// Queues a checked step. Short runs share decode passes, and each long one is a prefill chunk.
+    pub(super) fn queue_step(&mut self, runs: &[Run<'_>], mailbox: &mut Mailbox) -> Result<Vec<PendingRun>> {
+        let mut pending: Vec<_> = runs.iter().map(|_| PendingRun::default()).collect();
+        let (mut batch, mut rows) = (Vec::new(), 0);
+        for (run, result) in runs.iter().zip(&mut pending) {
+            self.send_pages(run, mailbox)?;
+            match run.input {
+                Input::Tokens(tokens) if tokens.len() > MAX_ROWS => {
+                    mailbox.send(&self.stream, tokens, self.programs.chunk_tokens)?;
+                    self.queue_chunk((run, result), mailbox)?;
+                }
+                input => {
+                    if rows + input.count() > MAX_ROWS {
+                        self.queue_batch(&mut batch, mailbox)?;
+                        (batch, rows) = (Vec::new(), 0);
+                    }
+                    rows += input.count();
+                    batch.push((run, result));
+                }
+            }
+        }
+        if rows > 0 {
+            self.queue_batch(&mut batch, mailbox)?;
+        }
+        self.stream.record(&mailbox.done)?;
+        Ok(pending)
+    }
+
+    /// Sends the part of a run's page table that the device does not have, which in decode is mostly nothing.
+    fn send_pages(&mut self, run: &Run<'_>, mailbox: &mut Mailbox) -> Result<()> {
+        let (pages, known) = (&run.pages[..run.end().div_ceil(PAGE_TOKENS)], &mut self.page_tables[run.slot as usize]);
+        if known.starts_with(pages) {
+            return Ok(());
+        }
+        let same = known.iter().zip(pages).take_while(|(known, page)| known == page).count();
+        known.truncate(same);
+        known.extend(&pages[same..]);
+        mailbox.send(&self.stream, &pages[same..], self.programs.cache.page_table(run.slot).add::<u32>(same))
+    }
+
+    fn queue_batch(&mut self, jobs: &mut [Job<'_>], mailbox: &mut Mailbox) -> Result<()> {
+        let (mut rows, mut wanted) = (Vec::new(), Vec::new());
+        for &(run, _) in &*jobs {
+            let run_start = rows.len() as u32;
+            for index in 0..run.input.count() {
+                rows.push(BatchRow {
+                    token: if let Input::Tokens(tokens) = run.input { tokens[index] as i32 } else { -1 },
+                    slot: run.slot,
+                    position: (run.position + index) as u32,
+                    run_start,
+                    run_length: run.input.count() as u32,
+                    kept: self.timelines.kept(run.slot, run.position) as u32,
+                });
+                wanted.push(run.wanted().contains(&index).then_some(Wanted { run, index }));
+            }
+        }
+        self.force_batch_routing(jobs)?;
+        self.programs.decode.run(&self.stream, &rows, self.profile.as_mut())?;
+        self.probe_batch(jobs)?;
+        let mut sampled = self.queue_draws(&wanted, mailbox)?.into_iter();
+        for (run, result) in jobs {
+            result.rows.extend(sampled.by_ref().take(run.wanted().len()));
+        }
+        Ok(())
+    }
+
+    fn queue_chunk(&mut self, (run, result): Job<'_>, mailbox: &mut Mailbox) -> Result<()> {
+        let (count, routing) = (run.input.count(), self.chunk_routing(run)?);
+        self.settle(run.slot, run.position)?;
+        let chunk = Chunk {
+            slot: run.slot,
+            position: run.position,
+            tokens: self.programs.chunk_tokens,
+            count,
+            snapshots: run.snapshots,
+            forced_experts: routing.forced(),
+            chosen_experts: routing.chosen(),
+        };
+        self.programs.prefill.run(&self.stream, &chunk)?;
+        self.probe_chunk(run, &routing, &mut result.output)?;
+        for first in run.wanted().step_by(MAX_ROWS) {
+            let wanted: Vec<_> = (first..count.min(first + MAX_ROWS)).map(|index| Some(Wanted { run, index })).collect();
+            let residuals = self.programs.prefill.residual.add::<f32>(first * self.programs.weights.hidden());
+            self.programs.decode.head(&self.stream, residuals, wanted.len())?;
+            result.rows.extend(self.queue_draws(&wanted, mailbox)?);
+        }
+        Ok(())
+    }
+
+    /// Samples or scores the wanted ones among the rows of logits in decode's scratch.
+    fn queue_draws(&self, wanted: &[Option<Wanted<'_>>], mailbox: &mut Mailbox) -> Result<Vec<PendingRow>> {
+        let mut rows = self.programs.sampler.run(&self.stream, mailbox, wanted)?;
+        let scratch = &self.programs.decode.scratch;
+        let places = wanted.iter().enumerate().filter_map(|(row, wanted)| Some((row, wanted.as_ref()?.run)));
+        for (pending, (row, _)) in rows.iter_mut().zip(places).filter(|(_, (_, run))| run.probe.logits) {
+            let logits = scratch.logits.add::<f32>(row * scratch.logit_stride);
+            pending.logits = self.stream.download(logits, self.programs.weights.head.rows)?;
+        }
+        Ok(rows)
+    }
+}

@@ -1,0 +1,113 @@
+//! Where KV pages, recurrent state and page tables lie on the device.
+
+use std::ops::Range;
+
+use calla_backend::{Capacity, MAX_TENTATIVE, PAGE_TOKENS, Page, Slot};
+use calla_model::DeltaNet;
+
+use crate::{
+    driver::{Arena, Ptr},
+    weights::{Attention, DELTA_HEAD, Delta, Weights},
+};
+
+/// Convolution inputs that a slot keeps: a tentative run, the taps before it, and one to spare.
+pub const RING_POSITIONS: usize = MAX_TENTATIVE + DeltaNet::TAPS;
+/// A logged token's key, its error and its decay, padded to 16 bytes.
+pub const LOG_FLOATS: usize = 2 * DELTA_HEAD + 4;
+
+/// The layout of everything that outlives a step.
+#[derive(Clone)]
+pub struct Cache {
+    /// For each attention block, the keys and the values: f16 `[page][kv_head][token][head_size]`.
+    kv: Vec<[Ptr; 2]>,
+    /// One page of one block's keys.
+    page_part_bytes: usize,
+    slots: Ptr,
+    /// The sizes of the three parts of [`DeltaState`].
+    delta_bytes: [usize; 3],
+    delta_blocks: usize,
+    page_tables: Ptr,
+    /// Entries in each slot's page table.
+    pub table_pages: usize,
+    /// A u32 for each slot: the token that it sampled last.
+    pub sampled: Ptr,
+}
+
+/// One DeltaNet block's memory of one sequence, all in f32.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct DeltaState {
+    /// `[value_head][value][key]`.
+    pub state: Ptr,
+    /// `[position % RING_POSITIONS][channel]`, before the convolution.
+    pub ring: Ptr,
+    /// `[value_head][MAX_TENTATIVE][LOG_FLOATS]`: decoded tokens that `state` does not hold yet.
+    pub log: Ptr,
+}
+
+impl Cache {
+    /// Lays out `capacity` for a model.
+    pub fn place(weights: &Weights, capacity: Capacity, arena: &mut Arena) -> Self {
+        let page_part_bytes = weights.attention().next().map_or(0, |a| a.kv_heads * PAGE_TOKENS * a.head_size * 2);
+        let delta_floats = weights.delta().next().map_or([0; 3], |delta| {
+            let heads = delta.value_heads;
+            [heads * DELTA_HEAD * DELTA_HEAD, RING_POSITIONS * delta.channels(), heads * MAX_TENTATIVE * LOG_FLOATS]
+        });
+        let (delta_bytes, delta_blocks) = (delta_floats.map(|floats| floats * 4), weights.delta().count());
+        let table_pages = capacity.max_seq.div_ceil(PAGE_TOKENS);
+        Self {
+            kv: weights.attention().map(|_| [(); 2].map(|()| arena.take::<u8>(capacity.pages * page_part_bytes))).collect(),
+            page_part_bytes,
+            slots: arena.take::<u8>(capacity.slots * delta_blocks * delta_bytes.iter().sum::<usize>()),
+            delta_bytes,
+            delta_blocks,
+            page_tables: arena.take::<Page>(capacity.slots * table_pages),
+            table_pages,
+            sampled: arena.take::<u32>(capacity.slots),
+        }
+    }
+
+    /// A block's keys and values.
+    pub fn kv(&self, block: &Attention) -> [Ptr; 2] {
+        self.kv[block.index]
+    }
+
+    /// A slot's pages, in order.
+    pub fn page_table(&self, slot: Slot) -> Ptr {
+        self.page_tables.add::<Page>(slot as usize * self.table_pages)
+    }
+
+    /// A block's part of a slot.
+    pub fn delta(&self, block: &Delta, slot: Slot) -> DeltaState {
+        let state = self.slot(slot).add::<u8>(block.index * self.delta_block_bytes());
+        let ring = state.add::<u8>(self.delta_bytes[0]);
+        DeltaState { state, ring, log: ring.add::<u8>(self.delta_bytes[1]) }
+    }
+
+    /// The start of a slot, which is [`Self::slot_bytes`] long.
+    pub fn slot(&self, slot: Slot) -> Ptr {
+        self.slots.add::<u8>(slot as usize * self.slot_bytes())
+    }
+
+    /// The distance between two blocks' parts of a slot.
+    pub fn delta_block_bytes(&self) -> usize {
+        self.delta_bytes.iter().sum()
+    }
+
+    /// The size of a slot.
+    pub fn slot_bytes(&self) -> usize {
+        self.delta_blocks * self.delta_block_bytes()
+    }
+
+    /// The size of a page over all blocks.
+    pub fn page_bytes(&self) -> usize {
+        2 * self.kv.len() * self.page_part_bytes
+    }
+
+    /// The pieces of a page, each with its place in the page's exported bytes.
+    pub fn page_parts(&self, page: Page) -> impl Iterator<Item = (Ptr, Range<usize>)> {
+        let bytes = self.page_part_bytes;
+        let starts = self.kv.iter().flatten().map(move |base| base.add::<u8>(page as usize * bytes));
+        starts.enumerate().map(move |(index, at)| (at, index * bytes..(index + 1) * bytes))
+    }
+}

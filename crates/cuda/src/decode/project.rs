@@ -1,0 +1,81 @@
+//! Launches of `kernels/decode/project.cu`.
+
+use super::{
+    MAX_ROWS,
+    schedule::{Manner, Release, Schedule, args},
+    scratch::Residual,
+    tiling::{Room, Tiling},
+};
+use crate::{
+    compile::Spec,
+    driver::{Arg, Ptr},
+    weights::{Dense, Experts, Packed},
+};
+
+const INPUT: Manner = Manner { label: "project_in", warps: 16, pace: 0, release: Release::Ready };
+const OUTPUT: Manner = Manner { label: "project_out", warps: 16, pace: 0, release: Release::Ready };
+const GATE_UP: Manner = Manner { label: "gate_up", ..INPUT };
+const DOWN: Manner = Manner { label: "down", ..OUTPUT };
+const ROUTE: Manner = Manner { label: "route", warps: 16, pace: 0, release: Release::Ready };
+const HEAD: Manner = Manner { label: "head", warps: 16, pace: 0, release: Release::Done };
+
+impl Schedule<'_> {
+    /// All of a mixer's input projections.
+    pub fn project_input(&mut self, matrix: Packed, residual: Residual) {
+        self.from_residual(INPUT, "project", matrix, residual, self.scratch.projected);
+    }
+
+    /// A mixer's output projection, added to the residual.
+    pub fn project_output(&mut self, matrix: Packed, residual: Residual) {
+        self.add_back(OUTPUT, matrix, self.scratch.mixed, residual);
+    }
+
+    pub fn dense(&mut self, block: &Dense, before: Residual, after: Residual) {
+        self.from_residual(GATE_UP, "gate_up", block.gate_up, before, self.scratch.inner);
+        self.add_back(DOWN, block.down, self.scratch.inner, after);
+    }
+
+    pub fn head(&mut self, residual: Residual) {
+        self.from_residual(HEAD, "project", self.weights.head, residual, self.scratch.logits);
+    }
+
+    /// The router's logits, and the first half of the shared expert.
+    pub fn route(&mut self, block: &Experts, residual: Residual) {
+        let Some(shared) = block.shared.map(|shared| shared.gate_up) else {
+            return self.from_residual(ROUTE, "project", block.router, residual, self.scratch.router_logits);
+        };
+        let room = self.room(ROUTE, self.card.processors);
+        let router = Tiling::new(block.router, self.row_limit(), room);
+        let left = room.blocks.saturating_sub(router.blocks()).max(room.blocks.div_ceil(2));
+        let expert = Tiling::new(shared, self.row_limit(), Room { blocks: left, ..room });
+        let spec = expert.define("SHARED", self.spec("route", &router)).shared(router.shared_bytes().max(expert.shared_bytes()));
+        let scratch = self.scratch;
+        let args = args![block.router.at, shared.at, residual, self.rows as i32, scratch.router_logits, scratch.inner];
+        let cost = block.router.cost(self.rows) + shared.cost(self.rows);
+        self.call(ROUTE, spec, [router.blocks() + expert.blocks(), 1, 1], args, cost);
+    }
+
+    fn from_residual(&mut self, manner: Manner, entry: &'static str, matrix: Packed, residual: Residual, out: Ptr) {
+        self.product(manner, entry, matrix, args![matrix.at, residual, self.rows as i32, out]);
+    }
+
+    fn add_back(&mut self, manner: Manner, matrix: Packed, input: Ptr, residual: Residual) {
+        self.product(manner, "add_back", matrix, args![matrix.at, input, self.rows as i32, residual]);
+    }
+
+    fn product(&mut self, manner: Manner, entry: &'static str, matrix: Packed, args: Vec<Box<dyn Arg + Send>>) {
+        let tiling = Tiling::new(matrix, self.row_limit(), self.room(manner, self.card.processors));
+        let spec = self.spec(entry, &tiling).shared(tiling.shared_bytes());
+        self.call(manner, spec, [tiling.blocks(), 1, 1], args, matrix.cost(self.rows));
+    }
+
+    fn spec(&self, entry: &'static str, tiling: &Tiling) -> Spec {
+        let spec = Spec::new("decode/project.cu", entry, 32 * tiling.warps());
+        tiling.define("MATRIX", spec).with(&entry.to_uppercase(), 1).with("ROW_LIMIT", self.row_limit())
+    }
+
+    /// One token has kernels of its own, which sum an eighth as much.
+    fn row_limit(&self) -> usize {
+        if self.rows == 1 { 1 } else { MAX_ROWS }
+    }
+}

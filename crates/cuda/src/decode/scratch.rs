@@ -1,0 +1,112 @@
+//! The buffers that the kernels of a decode step pass their results through, and their twins of `step.cuh`.
+
+use bytemuck::{Pod, Zeroable};
+
+use super::{MAX_ROWS, attention};
+use crate::{
+    card::Card,
+    driver::{Arena, Arg, Ptr},
+    weights::{Feed, Norm, TILE_ROWS, Weights},
+};
+
+/// One token of a step.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct BatchRow {
+    /// Negative: the token that the slot sampled last.
+    pub token: i32,
+    pub slot: u32,
+    pub position: u32,
+    /// The row of the run's first token.
+    pub run_start: u32,
+    pub run_length: u32,
+    /// Logged tokens of the slot's last run that stay.
+    pub kept: u32,
+}
+
+impl Arg for [BatchRow; MAX_ROWS] {}
+
+/// The residual as one norm sees it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Residual {
+    values: Ptr,
+    weighted: Ptr,
+    squares: Ptr,
+    gains: Ptr,
+    norm: Norm,
+}
+
+impl Arg for Residual {}
+
+/// Each has room for [`MAX_ROWS`].
+pub struct Scratch {
+    /// The step's [`BatchRow`]s.
+    pub batch: Ptr,
+    /// The residual, in f32.
+    pub values: Ptr,
+    weighted: Ptr,
+    squares: Ptr,
+    gains: Ptr,
+    /// A mixer's input projections, in f32.
+    pub projected: Ptr,
+    /// A mixer's output, in f16.
+    pub mixed: Ptr,
+    /// Each attention split's sums, then its largest score and total weight.
+    pub splits: [Ptr; 2],
+    pub router_logits: Ptr,
+    /// A dense network's or a shared expert's inner channels, in f16.
+    pub inner: Ptr,
+    /// The same for the routed experts.
+    pub routed_inner: Ptr,
+    /// i32 `[expert block][row][top]`, with -1 where a row's routing is free.
+    pub forced_experts: Ptr,
+    /// The experts that were used, in the same layout.
+    pub chosen_experts: Ptr,
+    /// The entries of each of those two.
+    pub routing_entries: usize,
+    /// f32 `[row][logit_stride]`.
+    pub logits: Ptr,
+    pub logit_stride: usize,
+}
+
+impl Scratch {
+    pub fn place(weights: &Weights, card: &Card, arena: &mut Arena) -> Self {
+        let (hidden, layers) = (weights.hidden(), &weights.layers);
+        let largest = |sizes: &mut dyn Iterator<Item = usize>| MAX_ROWS * sizes.max().unwrap_or(0);
+        let projections = || layers.iter().map(|layer| layer.mixer.projections());
+        let mut dense = layers.iter().filter_map(|layer| match layer.feed {
+            Feed::Dense(dense) => Some(dense.down.columns),
+            Feed::Experts(experts) => Some(experts.shared?.down.columns),
+        });
+        let (splits, head_size) = weights.attention().next().map_or((0, 0), |block| {
+            (MAX_ROWS * block.heads * attention::splits(block, card, 1), block.head_size)
+        });
+        let routing_entries = weights.experts().map(|block| MAX_ROWS * block.top).sum();
+        let logit_stride = weights.head.tiles() * TILE_ROWS;
+        Self {
+            batch: arena.take::<BatchRow>(MAX_ROWS),
+            values: arena.take::<f32>(MAX_ROWS * hidden),
+            weighted: arena.take::<u16>(MAX_ROWS * hidden),
+            squares: arena.take::<f32>(MAX_ROWS * hidden / TILE_ROWS),
+            gains: arena.take::<f32>(MAX_ROWS * (2 * layers.len() + 2)),
+            projected: arena.take::<f32>(largest(&mut projections().map(|(input, _)| input.tiles() * TILE_ROWS))),
+            mixed: arena.take::<u16>(largest(&mut projections().map(|(_, output)| output.columns))),
+            splits: [arena.take::<f32>(splits * head_size), arena.take::<[f32; 2]>(splits)],
+            router_logits: arena.take::<f32>(largest(&mut weights.experts().map(|e| e.router.tiles() * TILE_ROWS))),
+            inner: arena.take::<u16>(largest(&mut dense)),
+            routed_inner: arena.take::<u16>(largest(&mut weights.experts().map(|e| e.top * e.routed.down.columns))),
+            forced_experts: arena.take::<i32>(routing_entries),
+            chosen_experts: arena.take::<i32>(routing_entries),
+            routing_entries,
+            logits: arena.take::<f32>(MAX_ROWS * logit_stride),
+            logit_stride,
+        }
+    }
+
+    /// The residual at the model's `index`th norm.
+    pub fn residual(&self, index: usize, norm: Norm) -> Residual {
+        let &Self { values, weighted, squares, gains, .. } = self;
+        Residual { values, weighted, squares, gains: gains.add::<f32>(index * MAX_ROWS), norm }
+    }
+}

@@ -1,0 +1,89 @@
+//! How a matrix is cut into blocks, warps and passes. See `kernels/decode/product.cuh`.
+
+use crate::{
+    compile::Spec,
+    weights::{Packed, TILE_ROWS},
+};
+
+/// Accumulators for more tiles than this would crowd out the next kernel's registers.
+const MOST_PASS_TILES: usize = 6;
+
+/// The twin of the kernel's `Tiling`.
+#[derive(Clone, Copy)]
+pub struct Tiling {
+    matrix: Packed,
+    rows: usize,
+    block_tiles: usize,
+    pass_tiles: usize,
+    warp_groups: usize,
+    stages: usize,
+}
+
+/// What a product may use.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub blocks: usize,
+    pub warps: usize,
+    /// For each block.
+    pub shared_bytes: usize,
+}
+
+impl Tiling {
+    /// The cut for up to `rows` tokens: in one pass with every weight fetched ahead if that fits, or else in the
+    /// widest passes that leave two stages in the ring.
+    pub fn new(matrix: Packed, rows: usize, room: Room) -> Self {
+        let block_tiles = matrix.tiles().div_ceil(room.blocks);
+        let warp_groups = matrix.groups().div_ceil(room.warps);
+        let with_passes = |passes: usize| {
+            let pass_tiles = block_tiles.div_ceil(passes);
+            let empty = Self { matrix, rows, block_tiles, pass_tiles, warp_groups, stages: 0 };
+            let stage_bytes = empty.warps() * pass_tiles * matrix.unit_bytes();
+            let fitting = room.shared_bytes.saturating_sub(empty.shared_bytes()) / stage_bytes;
+            Self { stages: fitting.clamp(1, empty.slices().min(16)), ..empty }
+        };
+        (block_tiles.div_ceil(MOST_PASS_TILES)..block_tiles)
+            .map(with_passes)
+            .find(|cut| cut.stages >= cut.slices().min(2) && cut.shared_bytes() <= room.shared_bytes)
+            .unwrap_or_else(|| with_passes(block_tiles))
+    }
+
+    pub fn blocks(&self) -> usize {
+        self.matrix.tiles().div_ceil(self.block_tiles)
+    }
+
+    pub fn warps(&self) -> usize {
+        self.matrix.groups().div_ceil(self.warp_groups)
+    }
+
+    /// One warp's ring of weights and its partial sums.
+    pub fn warp_bytes(&self) -> usize {
+        let sums = self.passes().min(2) * self.rows * (self.pass_tiles * TILE_ROWS + 4) * size_of::<f32>();
+        self.stages * self.pass_tiles * self.matrix.unit_bytes() + sums
+    }
+
+    pub fn shared_bytes(&self) -> usize {
+        self.warps() * self.warp_bytes()
+    }
+
+    /// Gives a kernel this as `TILING(name)`.
+    pub fn define(&self, name: &str, spec: Spec) -> Spec {
+        let constants = [
+            ("BITS", self.matrix.bits),
+            ("TILES", self.matrix.tiles()),
+            ("GROUPS", self.matrix.groups()),
+            ("BLOCK_TILES", self.block_tiles),
+            ("PASS_TILES", self.pass_tiles),
+            ("WARP_GROUPS", self.warp_groups),
+            ("STAGES", self.stages),
+        ];
+        constants.into_iter().fold(spec, |spec, (field, value)| spec.with(&format!("{name}_{field}"), value))
+    }
+
+    fn passes(&self) -> usize {
+        self.block_tiles.div_ceil(self.pass_tiles)
+    }
+
+    fn slices(&self) -> usize {
+        self.passes() * self.warp_groups
+    }
+}

@@ -1,0 +1,125 @@
+//! Device memory and pinned host memory.
+
+use std::{ptr, slice, sync::Arc};
+
+use bytemuck::{Pod, Zeroable};
+use calla_backend::{Bytes, Error, Result};
+use cudarc::driver::sys::{self, CUresult};
+
+use super::{Context, Handle, check};
+
+/// An address that kernels can use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Ptr(pub u64);
+
+impl Ptr {
+    /// Stands for an absent argument.
+    pub const NULL: Self = Self(0);
+
+    /// The address `count` values of `T` further on.
+    pub fn add<T>(self, count: usize) -> Self {
+        Self(self.0 + (count * size_of::<T>()) as u64)
+    }
+}
+
+/// Hands out consecutive addresses. Over [`Ptr::NULL`] it measures a layout; over a [`Buffer`] it places it.
+pub struct Arena {
+    base: Ptr,
+    used: usize,
+}
+
+impl Arena {
+    /// An empty arena at `base`.
+    pub fn new(base: Ptr) -> Self {
+        Self { base, used: 0 }
+    }
+
+    /// Room for `count` values, aligned to 256 bytes.
+    pub fn take<T>(&mut self, count: usize) -> Ptr {
+        let at = self.base.add::<u8>(self.used);
+        self.used += (count * size_of::<T>()).next_multiple_of(256);
+        at
+    }
+
+    /// The bytes handed out.
+    pub fn used(&self) -> usize {
+        self.used
+    }
+}
+
+/// An allocation on the device.
+pub struct Buffer {
+    context: Arc<Context>,
+    /// Its first byte.
+    pub at: Ptr,
+}
+
+impl Buffer {
+    /// `bytes` of memory with no particular contents.
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let mut at = 0;
+        // SAFETY: the call writes one address.
+        allocated("the GPU", bytes, unsafe { sys::cuMemAlloc_v2(&mut at, bytes.max(1)) })?;
+        Ok(Self { context: Arc::clone(context), at: Ptr(at) })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: the address is ours, and the driver waits for the work that uses it.
+        self.context.release(|| unsafe { sys::cuMemFree_v2(self.at.0) });
+    }
+}
+
+/// Host memory that the device can read and write. Its owner waits for an event between the two sides' turns.
+pub struct Pinned {
+    context: Arc<Context>,
+    host: Handle<u8>,
+    length: usize,
+    /// The address that kernels use for it.
+    pub at: Ptr,
+}
+
+impl Pinned {
+    /// `length` zero bytes.
+    pub fn new(context: &Arc<Context>, length: usize) -> Result<Self> {
+        let mut host = ptr::null_mut();
+        // SAFETY: the call writes one address.
+        let result = unsafe { sys::cuMemHostAlloc(&mut host, length, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
+        allocated("the host", length, result)?;
+        let mut pinned = Self { context: Arc::clone(context), host: Handle(host.cast()), length, at: Ptr::NULL };
+        // SAFETY: `host` is `length` bytes that nothing else uses, and the call writes one address.
+        unsafe {
+            pinned.host.0.write_bytes(0, length);
+            check("mapping host memory", sys::cuMemHostGetDevicePointer_v2(&mut pinned.at.0, host, 0))?;
+        }
+        Ok(pinned)
+    }
+
+    /// The host's view.
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: the allocation is initialised and lives as long as `self`.
+        unsafe { slice::from_raw_parts(self.host.0, self.length) }
+    }
+
+    /// The host's view, for writing.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and `self` is borrowed uniquely.
+        unsafe { slice::from_raw_parts_mut(self.host.0, self.length) }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        // SAFETY: the address is ours, and the driver waits for the work that uses it.
+        self.context.release(|| unsafe { sys::cuMemFreeHost(self.host.0.cast()) });
+    }
+}
+
+fn allocated(device: &'static str, bytes: usize, result: CUresult) -> Result<()> {
+    match result {
+        CUresult::CUDA_ERROR_OUT_OF_MEMORY => Err(Error::OutOfMemory { device, needed: Bytes(bytes as u64) }),
+        result => check("allocating memory", result),
+    }
+}

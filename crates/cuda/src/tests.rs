@@ -1,0 +1,60 @@
+//! Checks of the kernels as a whole.
+
+use std::env;
+
+use calla_backend::{Capacity, conformance};
+use calla_model::synthetic::Recipe;
+
+use crate::{
+    Cuda,
+    card::{CONSUMER_SHARED_BYTES, Card},
+    compile::Nvrtc,
+    driver::Ptr,
+    plan::Plan,
+};
+
+/// The comma-separated words of an environment variable that narrows a test.
+fn only(variable: &str) -> Vec<String> {
+    env::var(variable).unwrap_or_default().split(',').filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU, or emulator/run"]
+fn the_kernels_agree_with_the_reference() {
+    let options = conformance::Options { thorough: false, only: only("CALLA_TEST_CHECKS"), concurrent: false };
+    let checks = conformance::run(&Cuda::open().unwrap(), &options, &|check| println!("{check}"));
+    assert!(!checks.is_empty() && checks.iter().all(|check| check.passed()));
+}
+
+#[test]
+#[ignore = "needs NVRTC"]
+fn every_kernel_compiles_for_every_architecture_without_spilling() {
+    let (nvrtc, wanted) = (Nvrtc::find(13).unwrap(), only("CALLA_TEST_CARDS"));
+    let cards = [
+        Card::new(80, 108, 163 << 10),
+        Card::new(86, 28, CONSUMER_SHARED_BYTES),
+        Card::new(89, 128, CONSUMER_SHARED_BYTES),
+        Card::new(90, 132, 227 << 10),
+        Card::new(100, 148, 227 << 10),
+        Card::new(120, 170, CONSUMER_SHARED_BYTES),
+    ];
+    let capacity = Capacity { max_seq: 8192, pages: 128, slots: 2, step_tokens: 4096 };
+    let mut spilling = Vec::new();
+    for card in cards.map(Card::with_environment) {
+        if !wanted.is_empty() && !wanted.contains(&card.capability.to_string()) {
+            continue;
+        }
+        for recipe in [Recipe::qwen3_6_35b_a3b(), Recipe::small_llama()] {
+            let plan = Plan::new(&recipe.model(), capacity, &card, Ptr::NULL).unwrap();
+            for report in plan.library.reports(&card, &nvrtc).unwrap() {
+                println!("{report}\n");
+                let mut counts = report.lines().filter(|line| line.contains("spill stores")).peekable();
+                assert!(counts.peek().is_some(), "the assembler reported nothing on {report}");
+                if counts.any(|line| !line.contains(" 0 bytes spill stores")) {
+                    spilling.push(report);
+                }
+            }
+        }
+    }
+    assert!(spilling.is_empty(), "these kernels spill registers:\n{}", spilling.join("\n\n"));
+}

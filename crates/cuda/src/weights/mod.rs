@@ -1,0 +1,165 @@
+//! A model as the kernels see it: where each packed matrix and vector lies, and its sizes.
+
+mod pack;
+mod place;
+mod upload;
+
+pub use pack::{GROUP_COLUMNS, Packed, TILE_ROWS};
+pub use upload::Uploads;
+
+use crate::driver::Ptr;
+
+/// The only DeltaNet head size that the kernels have.
+pub const DELTA_HEAD: usize = 128;
+
+/// A whole model.
+#[derive(Clone)]
+pub struct Weights {
+    /// `[vocabulary, hidden]`.
+    pub embedding: Packed,
+    /// Not empty.
+    pub layers: Vec<Layer>,
+    /// Before the head.
+    pub final_norm: Norm,
+    /// `[vocabulary, hidden]`; the embedding itself if they are tied.
+    pub head: Packed,
+}
+
+impl Weights {
+    /// The width of the residual.
+    pub fn hidden(&self) -> usize {
+        self.embedding.columns
+    }
+
+    /// The attention blocks, which all have one shape.
+    pub fn attention(&self) -> impl Iterator<Item = &Attention> {
+        self.layers.iter().filter_map(|layer| if let Mixer::Attention(block) = &layer.mixer { Some(block) } else { None })
+    }
+
+    /// The DeltaNet blocks, which all have one shape.
+    pub fn delta(&self) -> impl Iterator<Item = &Delta> {
+        self.layers.iter().filter_map(|layer| if let Mixer::Delta(block) = &layer.mixer { Some(block) } else { None })
+    }
+
+    /// The expert blocks, which all have one shape.
+    pub fn experts(&self) -> impl Iterator<Item = &Experts> {
+        self.layers.iter().filter_map(|layer| if let Feed::Experts(block) = &layer.feed { Some(block) } else { None })
+    }
+
+    /// The norm that follows layer `index`.
+    pub fn norm_after(&self, index: usize) -> Norm {
+        self.layers.get(index + 1).map_or(self.final_norm, |next| next.mixer_norm)
+    }
+}
+
+/// `h += mixer(mixer_norm(h))`, then `h += feed(feed_norm(h))`.
+#[derive(Clone, Copy)]
+pub struct Layer {
+    pub mixer_norm: Norm,
+    pub mixer: Mixer,
+    pub feed_norm: Norm,
+    pub feed: Feed,
+}
+
+/// A block that mixes tokens.
+#[derive(Clone, Copy)]
+pub enum Mixer {
+    Attention(Attention),
+    Delta(Delta),
+}
+
+impl Mixer {
+    /// The fused input projections, and the output projection.
+    pub fn projections(&self) -> (Packed, Packed) {
+        match self {
+            Self::Attention(block) => (block.input, block.output),
+            Self::Delta(block) => (block.input, block.output),
+        }
+    }
+}
+
+/// A feed-forward block.
+#[derive(Clone, Copy)]
+pub enum Feed {
+    Dense(Dense),
+    Experts(Experts),
+}
+
+/// An RMS norm.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Norm {
+    /// f32 multipliers.
+    pub weight: Ptr,
+    pub epsilon: f32,
+}
+
+/// See [`calla_model::Attention`].
+#[derive(Clone, Copy)]
+pub struct Attention {
+    /// Its place among the attention blocks.
+    pub index: usize,
+    pub heads: usize,
+    pub kv_heads: usize,
+    /// 64, 128 or 256.
+    pub head_size: usize,
+    pub gated: bool,
+    /// The rows of the query (for each head, then its gate), the key and the value.
+    pub input: Packed,
+    pub output: Packed,
+    /// Of queries and of keys.
+    pub norms: Option<[Norm; 2]>,
+    /// `rotated_pairs` frequencies, as u64 in 2^-64 of a turn.
+    pub turns: Ptr,
+    pub rotated_pairs: usize,
+    pub score_scale: f32,
+}
+
+/// See [`calla_model::DeltaNet`].
+#[derive(Clone, Copy)]
+pub struct Delta {
+    /// Its place among the DeltaNet blocks.
+    pub index: usize,
+    pub key_heads: usize,
+    pub value_heads: usize,
+    /// The rows of `qkv`, the gate, the decay and beta.
+    pub input: Packed,
+    pub output: Packed,
+    /// Four f32 taps for each channel, oldest first.
+    pub convolution: Ptr,
+    /// An f32 for each value head.
+    pub decay_rate: Ptr,
+    /// An f32 for each value head.
+    pub decay_bias: Ptr,
+    pub output_norm: Norm,
+}
+
+impl Delta {
+    /// The rows of `qkv`.
+    pub fn channels(&self) -> usize {
+        (2 * self.key_heads + self.value_heads) * DELTA_HEAD
+    }
+}
+
+/// A SwiGLU network.
+#[derive(Clone, Copy)]
+pub struct Dense {
+    /// `[2 * width, hidden]`, eight gate rows and then their eight up rows.
+    pub gate_up: Packed,
+    /// `[hidden, width]`.
+    pub down: Packed,
+}
+
+/// See [`calla_model::Experts`].
+#[derive(Clone, Copy)]
+pub struct Experts {
+    /// Its place among the expert blocks.
+    pub index: usize,
+    pub count: usize,
+    pub top: usize,
+    /// A row for each expert, then the shared expert's gate if there is one.
+    pub router: Packed,
+    /// Expert 0. Each matrix of expert `e` lies `e` times its own size further on.
+    pub routed: Dense,
+    pub shared: Option<Dense>,
+}

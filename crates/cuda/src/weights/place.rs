@@ -1,0 +1,161 @@
+//! Checks that the kernels can run a model, and gives each of its weights an address.
+
+use std::f64::consts::TAU;
+
+use calla_backend::{Error, Result};
+use calla_model::{self as model, Block, Model};
+
+use super::{
+    Attention, DELTA_HEAD, Delta, Dense, Experts, Feed, Layer, Mixer, Norm, Packed, Uploads, Weights, pack::Fused,
+};
+use crate::driver::{Arena, Ptr};
+
+/// A routing key has this many values left for the expert's index.
+const MOST_EXPERTS: usize = 512;
+/// One block has a warp for each of a token's experts.
+const MOST_TOP: usize = 16;
+
+impl Weights {
+    /// The weights' places in `arena`, and the work that fills them.
+    pub fn place(model: &Model, arena: &mut Arena) -> Result<(Self, Uploads)> {
+        let mut placer = Placer { arena, uploads: Uploads::default() };
+        let embedding = placer.matrix(Fused::stacked([&model.embedding]))?;
+        let head = model.head.as_ref().map(|head| placer.matrix(Fused::stacked([head]))).transpose()?;
+        let final_norm = placer.norm(&model.final_norm);
+        let mut weights = Self { embedding, layers: Vec::new(), final_norm, head: head.unwrap_or(embedding) };
+        for layer in &model.layers {
+            let placed = placer.layer(layer, &weights)?;
+            weights.layers.push(placed);
+        }
+        require(
+            !weights.layers.is_empty()
+                && alike(weights.attention().map(|a| (a.heads, a.kv_heads, a.head_size, a.gated, a.rotated_pairs)))
+                && alike(weights.delta().map(|delta| (delta.key_heads, delta.value_heads)))
+                && alike(weights.experts().map(|experts| (experts.count, experts.top, experts.routed.down.columns))),
+            || "its layers differ in shape".into(),
+        )?;
+        Ok((weights, placer.uploads))
+    }
+}
+
+pub(super) fn require(holds: bool, cause: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(unsupported(cause())) }
+}
+
+pub(super) fn unsupported(cause: String) -> Error {
+    Error::Unsupported { device: "CUDA", cause }
+}
+
+fn alike<T: PartialEq>(mut shapes: impl Iterator<Item = T>) -> bool {
+    shapes.next().is_none_or(|first| shapes.all(|shape| shape == first))
+}
+
+struct Placer<'a> {
+    arena: &'a mut Arena,
+    uploads: Uploads,
+}
+
+impl Placer<'_> {
+    fn layer(&mut self, layer: &model::Layer, earlier: &Weights) -> Result<Layer> {
+        let other_order = || unsupported("a layer is not one token mixer and then one feed-forward block".into());
+        let [first, second] = &layer.branches[..] else { return Err(other_order()) };
+        let mixer = match &first.block {
+            Block::Attention(block) => Mixer::Attention(self.attention(block, earlier.attention().count())?),
+            Block::DeltaNet(block) => Mixer::Delta(self.delta(block, earlier.delta().count())?),
+            _ => return Err(other_order()),
+        };
+        let feed = match &second.block {
+            Block::Dense(block) => Feed::Dense(self.networks(std::slice::from_ref(block))?),
+            Block::Experts(block) => Feed::Experts(self.experts(block, earlier.experts().count())?),
+            _ => return Err(other_order()),
+        };
+        Ok(Layer { mixer_norm: self.norm(&first.norm), mixer, feed_norm: self.norm(&second.norm), feed })
+    }
+
+    fn attention(&mut self, block: &model::Attention, index: usize) -> Result<Attention> {
+        let size = block.head_size;
+        require(matches!(size, 64 | 128 | 256), || format!("its attention heads have {size} dims, not 64, 128 or 256"))?;
+        let norms = match (&block.query_norm, &block.key_norm) {
+            (Some(query), Some(key)) => Some([self.norm(query), self.norm(key)]),
+            (None, None) => None,
+            _ => return Err(unsupported("only one of its queries and keys is normalised".into())),
+        };
+        let turns: Vec<_> = block.rope.frequencies.iter().map(|f| ((f / TAU).fract() * 2f64.powi(64)) as u64).collect();
+        Ok(Attention {
+            index,
+            heads: block.heads,
+            kv_heads: block.kv_heads,
+            head_size: size,
+            gated: block.gated,
+            input: self.matrix(Fused::stacked([&block.query, &block.key, &block.value]))?,
+            output: self.matrix(Fused::stacked([&block.output]))?,
+            norms,
+            turns: self.vector(&turns),
+            rotated_pairs: turns.len(),
+            score_scale: block.score_scale,
+        })
+    }
+
+    fn delta(&mut self, block: &model::DeltaNet, index: usize) -> Result<Delta> {
+        let size = block.head_size;
+        require(size == DELTA_HEAD, || format!("its DeltaNet heads have {size} dims, not {DELTA_HEAD}"))?;
+        Ok(Delta {
+            index,
+            key_heads: block.key_heads,
+            value_heads: block.value_heads,
+            input: self.matrix(Fused::stacked([&block.qkv, &block.gate, &block.decay, &block.beta]))?,
+            output: self.matrix(Fused::stacked([&block.output]))?,
+            convolution: self.vector(&block.convolution),
+            decay_rate: self.vector(&block.decay_rate),
+            decay_bias: self.vector(&block.decay_bias),
+            output_norm: self.norm(&block.output_norm),
+        })
+    }
+
+    fn experts(&mut self, block: &model::Experts, index: usize) -> Result<Experts> {
+        let (count, top) = (block.experts.len(), block.top);
+        require(count <= MOST_EXPERTS && top <= MOST_TOP, || {
+            format!("it picks {top} of {count} experts, and the limit is {MOST_TOP} of {MOST_EXPERTS}")
+        })?;
+        let shared = block.shared.as_ref();
+        let router = [&block.router].into_iter().chain(shared.map(|shared| &shared.gate));
+        Ok(Experts {
+            index,
+            count,
+            top,
+            router: self.matrix(Fused::stacked(router))?,
+            routed: self.networks(&block.experts)?,
+            shared: shared.map(|shared| self.networks(std::slice::from_ref(&shared.expert))).transpose()?,
+        })
+    }
+
+    /// Places networks of one shape side by side, and gives the first.
+    fn networks(&mut self, networks: &[model::Dense]) -> Result<Dense> {
+        let gate_up = networks.iter().map(|network| Fused::Paired([network.gate.clone(), network.up.clone()]));
+        let down = networks.iter().map(|network| Fused::stacked([&network.down]));
+        Ok(Dense { gate_up: self.matrices(gate_up.collect())?, down: self.matrices(down.collect())? })
+    }
+
+    fn matrix(&mut self, matrix: Fused) -> Result<Packed> {
+        self.matrices(vec![matrix])
+    }
+
+    fn matrices(&mut self, matrices: Vec<Fused>) -> Result<Packed> {
+        let mut first = matrices[0].layout()?;
+        first.at = self.arena.take::<u8>(first.bytes() * matrices.len());
+        for (index, matrix) in matrices.into_iter().enumerate() {
+            self.uploads.matrix(matrix, Packed { at: first.at.add::<u8>(index * first.bytes()), ..first });
+        }
+        Ok(first)
+    }
+
+    fn norm(&mut self, norm: &model::Norm) -> Norm {
+        Norm { weight: self.vector(&norm.weight), epsilon: norm.epsilon }
+    }
+
+    fn vector<T: bytemuck::Pod>(&mut self, values: &[T]) -> Ptr {
+        let at = self.arena.take::<T>(values.len());
+        self.uploads.bytes(bytemuck::cast_slice(values).to_vec(), at);
+        at
+    }
+}
