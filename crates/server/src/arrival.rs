@@ -1,0 +1,93 @@
+//! A request on its way in: reading its body, then taking it to the engine and its reply back.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::{Body, HttpBody};
+use axum::extract::FromRequest;
+use axum::response::{IntoResponse, Response};
+use futures_util::StreamExt;
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::Shared;
+use crate::error::{ApiError, Kind, Result, blocking};
+use crate::generation::Generation;
+use crate::limits::BODY_BYTES;
+use crate::prepare::prepare;
+use crate::record::Record;
+use crate::request::Request;
+use crate::stream::{self, Writer};
+
+/// A request whose body has been read.
+pub struct Arrival {
+    pub server: Arc<Shared>,
+    pub record: Arc<Record>,
+    body: Vec<u8>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl FromRequest<Arc<Shared>> for Arrival {
+    type Rejection = ApiError;
+
+    async fn from_request(mut request: axum::extract::Request, server: &Arc<Shared>) -> Result<Self> {
+        let record = request.extensions_mut().remove().expect("every request passes the gate");
+        let busy = |_| ApiError::new(Kind::Unavailable, "too many requests are arriving at once; try again shortly");
+        let place = server.arriving.clone().try_acquire_owned().map_err(busy)?;
+        let patience = server.config.timing.body;
+        let slow = |_| ApiError::new(Kind::TooSlow, format!("the body did not arrive within {patience:?}"));
+        let body = tokio::time::timeout(patience, read(request.into_body())).await.map_err(slow)??;
+        Ok(Self { server: server.clone(), record, body, _place: place })
+    }
+}
+
+async fn read(body: Body) -> Result<Vec<u8>> {
+    let too_large = || ApiError::new(Kind::TooLarge, format!("the body is larger than {} MiB", BODY_BYTES >> 20));
+    if body.size_hint().lower() > BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|_| ApiError::new(Kind::Invalid, "the body was cut short"))?;
+        if bytes.len() + chunk.len() > BODY_BYTES {
+            return Err(too_large());
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
+}
+
+impl Arrival {
+    /// Hands the body to a wire format.
+    pub async fn translate<T: Send + 'static>(&mut self, translate: fn(&mut [u8]) -> Result<T>) -> Result<T> {
+        let mut body = std::mem::take(&mut self.body);
+        self.work(move || translate(&mut body)).await
+    }
+
+    /// Runs `work` off the async threads, and only a few at a time, as parsing and rendering take memory.
+    pub async fn work<T: Send + 'static>(&self, work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+        let turn = self.server.preparing.clone().acquire_owned().await;
+        blocking(move || {
+            let _turn = turn;
+            work()
+        })
+        .await
+    }
+
+    /// Answers `request` with the writer that `writer` makes for the model's name.
+    pub async fn answer<W: Writer>(self, mut request: Request, writer: impl FnOnce(String) -> W) -> Result<Response> {
+        let server = self.server.clone();
+        let lease = server.models.lease(request.model.as_deref()).await?;
+        let writer =
+            writer(request.model.take().filter(|name| !name.is_empty()).unwrap_or_else(|| lease.name().into()));
+        let (streams, thinking) = (request.stream, server.config.thinking);
+        let (jobs, lease) = self.work(move || Ok((prepare(request, lease.model(), thinking)?, lease))).await?;
+        let meters = server.metrics.of(lease.name());
+        let generation = Generation::submit(jobs, lease, meters, self.record.clone())?;
+        drop(self);
+        if streams {
+            return Ok(stream::respond(generation, writer, server.config.timing.heartbeat));
+        }
+        let replies = generation.collect().await?;
+        blocking(move || Ok(Json(writer.whole(replies)).into_response())).await
+    }
+}
