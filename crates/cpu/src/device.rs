@@ -2,10 +2,10 @@
 
 use std::{num::NonZeroUsize, thread};
 
-use calla_backend::{Backend, Bytes, Capacity, Device, Error, Footprint, Precision, Result};
+use calla_backend::{Backend, Bytes, Capacity, Device, Footprint, Precision, Result, Timelines, free_host_memory};
 use calla_model::Model;
 
-use crate::Isa;
+use crate::{Isa, backend::Loaded, machine::Machine, network::Network, plan::Plan};
 
 /// This machine's processor.
 #[derive(Clone, Copy, Debug)]
@@ -17,8 +17,7 @@ pub struct Cpu {
 impl Cpu {
     /// Uses the fastest instruction set. With no `threads`, one for each physical core that this process may use.
     pub fn new(threads: Option<NonZeroUsize>) -> Self {
-        let threads = threads.or(thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        Self { isa: Isa::best(), threads }
+        Self { isa: Isa::best(), threads: threads.map_or_else(usable_cores, NonZeroUsize::get) }
     }
 
     /// The same processor, with the kernels of another instruction set.
@@ -27,13 +26,16 @@ impl Cpu {
     }
 }
 
-fn unbuilt<T>() -> Result<T> {
-    Err(Error::Unsupported { device: "cpu", cause: "it has no kernels yet".into() })
+/// The kernels fill a core's vector units, so its second thread would add only waiting.
+fn usable_cores() -> usize {
+    // This one follows the affinity mask and a container's quota.
+    let allowed = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    sysinfo::System::physical_core_count().map_or(allowed, |cores| cores.clamp(1, allowed))
 }
 
 impl Device for Cpu {
     fn name(&self) -> String {
-        format!("cpu ({}, {} threads)", self.isa, self.threads)
+        format!("cpu ({}, {} thread{})", self.isa, self.threads, if self.threads == 1 { "" } else { "s" })
     }
 
     fn precision(&self) -> Precision {
@@ -41,18 +43,21 @@ impl Device for Cpu {
     }
 
     fn free_memory(&self) -> Result<Bytes> {
-        unbuilt()
+        free_host_memory()
     }
 
     fn best_step_tokens(&self) -> usize {
         512
     }
 
-    fn footprint(&self, _: &Model, _: Capacity) -> Result<Footprint> {
-        unbuilt()
+    fn footprint(&self, model: &Model, capacity: Capacity) -> Result<Footprint> {
+        let (plan, placement) = Plan::new(model, capacity)?;
+        Ok(plan.footprint(&placement, self.threads))
     }
 
-    fn load(&self, _: &Model, _: Capacity, _: &(dyn Fn(f64) + Sync)) -> Result<Box<dyn Backend>> {
-        unbuilt()
+    fn load(&self, model: &Model, capacity: Capacity, progress: &(dyn Fn(f64) + Sync)) -> Result<Box<dyn Backend>> {
+        let (plan, placement) = Plan::new(model, capacity)?;
+        let machine = Machine::new(self.isa, self.threads, placement.load(self.threads, progress)?, plan.needs)?;
+        Ok(Box::new(Loaded::new(Network::new(plan, machine, capacity)?, Timelines::new(model, capacity))))
     }
 }

@@ -44,6 +44,10 @@ impl Isa {
     pub fn best() -> Self {
         Self::available()[0]
     }
+
+    pub(crate) fn kind(self) -> Kind {
+        self.0
+    }
 }
 
 impl fmt::Display for Isa {

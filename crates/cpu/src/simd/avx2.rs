@@ -1,0 +1,190 @@
+//! AVX2 with FMA and F16C, and AVX-VNNI: a vector is two registers.
+
+use std::arch::x86_64::*;
+
+use bytemuck::{cast, cast_ref};
+
+use super::{Halves, Integers, Lanes, Line, Vector};
+
+/// Runs an inlined `kernel` with these instructions.
+#[target_feature(enable = "avx2,fma,f16c")]
+pub fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+/// Runs an inlined `kernel` with these instructions.
+#[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+pub fn enter_vnni<R>(kernel: impl FnOnce() -> R) -> R {
+    kernel()
+}
+
+/// Evaluates `body` for the first register of each named pair, then for the second.
+macro_rules! both {
+    ($($name:ident = $pair:expr),+ => $body:expr) => {{
+        $(let $name = $pair;)+
+        // SAFETY: this module's types are used only inside its `enter` functions, and touch no memory.
+        unsafe { [{ $(let $name = $name[0];)+ $body }, { $(let $name = $name[1];)+ $body }] }
+    }};
+}
+
+/// Combines all lanes with one operation, given for 256 and for 128 bits.
+macro_rules! reduce {
+    ($pair:expr, $wide:ident, $narrow:ident) => {{
+        let [low, high] = $pair;
+        // SAFETY: as in `both`.
+        unsafe {
+            let eight = $wide(low, high);
+            let four = $narrow(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let two = $narrow(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32($narrow(two, _mm_movehdup_ps(two)))
+        }
+    }};
+}
+
+#[derive(Clone, Copy)]
+pub struct Floats([__m256; 2]);
+
+macro_rules! binary {
+    ($operation:ident, $a:expr, $b:expr) => {
+        Floats(both!(a = $a.0, b = $b.0 => $operation(a, b)))
+    };
+}
+
+super::operators!(_mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_div_ps);
+
+impl Vector for Floats {
+    const ROOMY: bool = false;
+
+    #[inline(always)]
+    fn splat(value: f32) -> Self {
+        Self(both!(value = [value; 2] => _mm256_set1_ps(value)))
+    }
+
+    #[inline(always)]
+    fn load(lanes: &Lanes) -> Self {
+        Self(registers::<_, [f32; 8], _>(lanes))
+    }
+
+    #[inline(always)]
+    fn load_f16(halves: &Halves) -> Self {
+        Self(both!(halves = registers::<_, [u16; 8], _>(halves) => _mm256_cvtph_ps(halves)))
+    }
+
+    #[inline(always)]
+    fn load_bf16(halves: &Halves) -> Self {
+        let words = both!(halves = registers::<_, [u16; 8], _>(halves) => _mm256_cvtepu16_epi32(halves));
+        Self(both!(words = words => _mm256_castsi256_ps(_mm256_slli_epi32::<16>(words))))
+    }
+
+    #[inline(always)]
+    fn lanes(self) -> Lanes {
+        cast(self.0)
+    }
+
+    #[inline(always)]
+    fn to_f16(self) -> Halves {
+        cast(both!(a = self.0 => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, term: Self) -> Self {
+        Self(both!(a = self.0, b = factor.0, c = term.0 => _mm256_fmadd_ps(a, b, c)))
+    }
+
+    #[inline(always)]
+    fn max(self, other: Self) -> Self {
+        binary!(_mm256_max_ps, self, other)
+    }
+
+    #[inline(always)]
+    fn min(self, other: Self) -> Self {
+        binary!(_mm256_min_ps, self, other)
+    }
+
+    #[inline(always)]
+    fn abs(self) -> Self {
+        Self(both!(a = self.0 => _mm256_andnot_ps(_mm256_set1_ps(-0.0), a)))
+    }
+
+    #[inline(always)]
+    fn low_bits_as_exponent(self) -> Self {
+        Self(both!(a = self.0 => _mm256_castsi256_ps(_mm256_slli_epi32::<23>(_mm256_castps_si256(a)))))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        reduce!(self.0, _mm256_add_ps, _mm_add_ps)
+    }
+
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        reduce!(self.0, _mm256_max_ps, _mm_max_ps)
+    }
+}
+
+/// An unaligned load of two registers.
+#[inline(always)]
+fn registers<Whole: bytemuck::Pod, Half: bytemuck::Pod, Register: bytemuck::Pod>(whole: &Whole) -> [Register; 2] {
+    let [low, high] = cast_ref::<Whole, [Half; 2]>(whole);
+    [cast(*low), cast(*high)]
+}
+
+#[derive(Clone, Copy)]
+pub struct Words<const VNNI: bool>([__m256i; 2]);
+pub type Plain = Words<false>;
+pub type Vnni = Words<true>;
+
+impl<const VNNI: bool> Integers for Words<VNNI> {
+    type Floats = Floats;
+
+    const SUMS_IN_HALVES: bool = !VNNI;
+
+    #[inline(always)]
+    fn splat(word: u32) -> Self {
+        Self(both!(word = [word; 2] => _mm256_set1_epi32(word as i32)))
+    }
+
+    #[inline(always)]
+    fn load(line: &Line) -> Self {
+        Self(registers::<_, [u32; 8], _>(line))
+    }
+
+    #[inline(always)]
+    fn nibbles(self) -> [Self; 2] {
+        let mask = Self::splat(0x0f0f_0f0f).0;
+        let low = both!(a = self.0, mask = mask => _mm256_and_si256(a, mask));
+        [Self(low), Self(both!(a = self.0, mask = mask => _mm256_and_si256(_mm256_srli_epi16::<4>(a), mask)))]
+    }
+
+    #[inline(always)]
+    fn bytes(self) -> [Self; 2] {
+        let low = both!(a = self.0 => _mm256_and_si256(a, _mm256_set1_epi16(0xff)));
+        [Self(low), Self(both!(a = self.0 => _mm256_srli_epi16::<8>(a)))]
+    }
+
+    #[inline(always)]
+    fn dot_bytes(self, codes: Self, word: u32) -> Self {
+        Self(both!(sum = self.0, a = codes.0, b = Self::splat(word).0 => match VNNI {
+            true => _mm256_dpbusd_avx_epi32(sum, a, b),
+            false => _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b)),
+        }))
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, codes: Self, word: u32) -> Self {
+        Self(both!(sum = self.0, a = codes.0, b = Self::splat(word).0 => match VNNI {
+            true => _mm256_dpwssd_avx_epi32(sum, a, b),
+            false => _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)),
+        }))
+    }
+
+    #[inline(always)]
+    fn add_halves(self) -> Self {
+        Self(both!(a = self.0 => _mm256_madd_epi16(a, _mm256_set1_epi16(1))))
+    }
+
+    #[inline(always)]
+    fn to_floats(self) -> Floats {
+        Floats(both!(a = self.0 => _mm256_cvtepi32_ps(a)))
+    }
+}
