@@ -90,7 +90,7 @@ impl Check {
 
 impl fmt::Display for Check {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{:4} {:28} {:5.1} s", if self.passed() { "ok" } else { "FAIL" }, self.name, self.seconds)?;
+        write!(out, "{:4} {:29} {:5.1} s", if self.passed() { "ok" } else { "FAIL" }, self.name, self.seconds)?;
         for Measurement { measure, error, limit, .. } in &self.measurements {
             write!(out, "  {} {error:.1e}/{limit:.1e}", measure.label())?;
         }

@@ -1,6 +1,13 @@
 //! Packed weights in memory, and the matrix product that expands them a few rows at a time.
 
-use std::{iter::once, ops::Range, sync::Arc};
+use std::{
+    iter::once,
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use calla_model::{Block, Dense, Matrix, Model, ReadError, RowSource, Rows};
 
@@ -13,7 +20,7 @@ use crate::{Bytes, Result};
 /// Rows that are expanded together; they stay in the cache while every token passes.
 const TILE_ROWS: usize = 16;
 /// Expanding a weight takes about as long as this many multiplications.
-const EXPANSION_COST: usize = 8;
+const EXPANSION_COST: usize = 4;
 
 /// `matrix x` for each `x`, for a matrix from [`resident`].
 pub fn project(matrix: &Matrix, xs: &[Vec<f32>]) -> Vectors {
@@ -50,17 +57,18 @@ pub fn expand(matrix: &Matrix, rows: Range<usize>) -> Vec<f32> {
 
 /// The same model with every matrix read into memory.
 pub fn resident(model: &Model, progress: &(dyn Fn(f64) + Sync)) -> Result<Model> {
-    let (total, mut done) = (size(model).0 as f64, 0.0);
+    let (total, done) = (size(model).0, AtomicU64::new(0));
     let mut model = model.clone();
-    for matrix in matrices(&mut model) {
-        let (columns, format) = (matrix.columns(), matrix.format());
+    let reads = parallel::map(matrices(&mut model).into_iter(), total as usize, |matrix| {
+        let (columns, format, bytes) = (matrix.columns(), matrix.format(), packed_bytes(matrix));
         let mut rows = Rows::default();
         matrix.read(0..matrix.rows(), &mut rows)?;
         let source = Resident { rows, row_bytes: format.row_bytes(columns), row_groups: format.row_groups(columns) };
         *matrix = Matrix::new(Arc::new(source), matrix.rows(), columns, format);
-        done += packed_bytes(matrix) as f64;
-        progress(done / total);
-    }
+        progress((done.fetch_add(bytes, Ordering::Relaxed) + bytes) as f64 / total as f64);
+        Ok(())
+    });
+    reads.into_iter().collect::<Result<()>>()?;
     Ok(model)
 }
 
