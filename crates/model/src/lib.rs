@@ -10,8 +10,12 @@ mod load;
 mod matrix;
 mod shape;
 pub mod synthetic;
+#[cfg(test)]
+mod tests;
 
 pub use blocks::{Attention, Block, Branch, DeltaNet, Dense, Experts, Layer, Model, Norm, Rope, SharedExpert};
-pub use load::{Bits, Checkpoint, Generation, LoadError, LoadOptions, check_config, load, read_text, shard_names};
+pub use load::{
+    Bits, Checkpoint, Generation, LoadError, LoadOptions, check_config, decode_text, load, read_text, shard_names,
+};
 pub use matrix::{Format, Matrix, ReadError, RowSource, Rows};
 pub use shape::{AttentionShape, DeltaNetShape, FeedForward, Mixer, Shape};

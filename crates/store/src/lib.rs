@@ -17,6 +17,8 @@ mod names;
 mod pull;
 mod size;
 mod store;
+#[cfg(test)]
+mod tests;
 
 pub use error::StoreError;
 pub use names::{FLAGSHIP, KNOWN, Known, STARTER, best_for};

@@ -109,6 +109,9 @@ fn needed_files(remote: &Remote, staging: &Path) -> Result<Vec<Entry>, StoreErro
     calla_model::check_config(staging).map_err(cannot_run)?;
     if remote.has(INDEX) {
         fetch(INDEX)?;
+    } else if staging.join(INDEX).exists() {
+        // An unfinished pull of an older commit left it.
+        fs::remove_file(staging.join(INDEX)).at(staging)?;
     }
     let shards = calla_model::shard_names(staging, |file| remote.has(file)).map_err(|cause| match cause {
         LoadError::NotACheckpoint { .. } => remote.lacks("model.safetensors"),

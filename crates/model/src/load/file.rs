@@ -84,7 +84,7 @@ pub fn read_text(path: &Path) -> Result<String, LoadError> {
     if file.length > TEXT_LIMIT {
         return Err(file.malformed(format!("it has {} bytes, and the limit is {TEXT_LIMIT}", file.length)));
     }
-    decode(file.bytes(0, file.length)?).ok_or_else(|| file.malformed("it is neither UTF-8 nor UTF-16 text"))
+    decode_text(file.bytes(0, file.length)?).ok_or_else(|| file.malformed("it is neither UTF-8 nor UTF-16 text"))
 }
 
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, LoadError> {
@@ -101,7 +101,8 @@ pub(super) fn optional<T>(read: Result<T, LoadError>) -> Result<Option<T>, LoadE
     }
 }
 
-fn decode(bytes: Vec<u8>) -> Option<String> {
+/// UTF-8 or UTF-16 as text, less any byte-order mark.
+pub fn decode_text(bytes: Vec<u8>) -> Option<String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
         (pairs, []) => char::decode_utf16(pairs.iter().map(|&pair| unit(pair))).collect::<Result<String, _>>().ok(),
         _ => None,

@@ -11,7 +11,12 @@ mod settings;
 
 use std::{fmt, fs, path::Path, str::FromStr};
 
-pub use self::{error::LoadError, file::read_text, format::safetensors::shard_names, generation::Generation};
+pub use self::{
+    error::LoadError,
+    file::{decode_text, read_text},
+    format::safetensors::shard_names,
+    generation::Generation,
+};
 use self::{
     family::Family,
     file::{OpenFile, optional},

@@ -1,0 +1,67 @@
+//! `calla pull`: download a model.
+
+use std::io::{self, Write};
+
+use calla_store::{Installed, Origin, Progress, Size, Store};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::terminal::{note, printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A hub name (OWNER/NAME) or a short name, such as Qwen3.6-35B-A3B or SmolLM2-360M
+    name: String,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let Installed { name, folder, bytes, origin } = fetch(&Store::from_environment()?, &args.name)?;
+    let place = if origin == Origin::HuggingFaceCache { " in the Hugging Face cache" } else { "" };
+    note!("{name} ({}) is verified and ready{place}. Try `calla run --model {name}`.", Size(bytes));
+    Ok(writeln!(io::stdout(), "{}", folder.display())?)
+}
+
+/// Pulls `name`, showing progress on standard error.
+pub fn fetch(store: &Store, name: &str) -> anyhow::Result<Installed> {
+    let mut meter = Meter { name: printable(name), bar: ProgressBar::hidden(), stage: "" };
+    let pulled = store.pull(name, &mut |progress| meter.show(progress));
+    meter.bar.finish_and_clear();
+    Ok(pulled?)
+}
+
+/// A bar on a terminal; in a log, a line for each tenth.
+struct Meter {
+    name: String,
+    bar: ProgressBar,
+    stage: &'static str,
+}
+
+impl Meter {
+    fn show(&mut self, progress: Progress) {
+        match progress {
+            Progress::Waiting => note!("Waiting for another calla that is pulling {}", self.name),
+            Progress::Checking { done, total } => self.advance("Checking", done, total),
+            Progress::Downloading { done, total } => self.advance("Downloading", done, total),
+            Progress::Retrying(error) => {
+                let cause = printable(error.to_string().lines().next().unwrap_or_default());
+                self.bar.suspend(|| note!("Trying again: {cause}"));
+            }
+        }
+    }
+
+    fn advance(&mut self, stage: &'static str, done: u64, total: u64) {
+        if stage != self.stage {
+            self.bar.finish_and_clear();
+            note!("{stage} {} ({})", self.name, Size(total));
+            let template = "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
+            let style = ProgressStyle::with_template(template).expect("the template is valid");
+            (self.stage, self.bar) = (stage, ProgressBar::new(total).with_style(style).with_position(done));
+            // What an earlier pull left must not count towards the rate.
+            self.bar.reset_eta();
+        }
+        let tenths = |bytes: u64| (10.0 * bytes as f64 / total as f64) as u64;
+        if self.bar.is_hidden() && tenths(done) > tenths(self.bar.position()) {
+            note!("{:>4}%", 10 * tenths(done));
+        }
+        self.bar.set_position(done);
+    }
+}
