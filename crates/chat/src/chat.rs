@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use calla_backend::Token;
 
-use crate::files::{damaged, end_tokens, inline_template, read_json, read_text};
+use crate::files::{damaged, end_tokens, inline_template, read_json, read_optional};
 use crate::grammar::Compiler;
 use crate::prompt::Renderer;
 use crate::reader::{Parser, THINK_END};
@@ -28,7 +28,7 @@ impl Chat {
         let tokenizer = Arc::new(Tokenizer::load(&folder.join("tokenizer.json"))?);
         let (settings_path, template_path) = (folder.join("tokenizer_config.json"), folder.join("chat_template.jinja"));
         let settings = read_json(&settings_path)?;
-        let template = match read_text(&template_path)?.filter(|source| !source.trim().is_empty()) {
+        let template = match read_optional(&template_path)?.filter(|source| !source.trim().is_empty()) {
             Some(source) => Some(Template::new(&source).map_err(|problem| damaged(&template_path, problem))?),
             None => inline_template(&settings)
                 .map(Template::new)

@@ -1,6 +1,6 @@
 //! What can go wrong between a conversation and its tokens.
 
-use std::path::PathBuf;
+use calla_model::LoadError;
 
 /// The result of this crate's functions.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -9,13 +9,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// A file of the checkpoint is missing or damaged.
-    #[error("cannot use {}: {problem}\nDownload the model again, or choose another with `--model`.", path.display())]
-    File {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        problem: String,
-    },
+    #[error("{0}")]
+    File(String),
     /// A base model was asked to chat.
     #[error(
         "this model has no chat template, so it can only continue raw text\n\
@@ -47,6 +42,12 @@ pub enum Error {
 impl Error {
     /// Whether the caller must change the request, as opposed to a fault of the server's.
     pub fn is_bad_request(&self) -> bool {
-        !matches!(self, Self::File { .. } | Self::Grammar(_))
+        !matches!(self, Self::File(_) | Self::Grammar(_))
+    }
+}
+
+impl From<LoadError> for Error {
+    fn from(error: LoadError) -> Self {
+        Self::File(error.to_string())
     }
 }

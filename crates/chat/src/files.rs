@@ -1,45 +1,26 @@
 //! Reading the small files of a checkpoint folder.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
 use std::path::Path;
 
 use calla_backend::Token;
+use calla_model::LoadError;
 use serde_json::Value;
 
 use crate::{Error, Result, Tokenizer};
 
-/// The largest published tokenizers are about 35 MB.
-const MAX_FILE_BYTES: u64 = 256 << 20;
-
 pub(crate) fn damaged(path: &Path, problem: impl ToString) -> Error {
-    Error::File { path: path.to_owned(), problem: problem.to_string() }
+    LoadError::Malformed { path: path.into(), problem: problem.to_string() }.into()
 }
 
-/// A file's text without a byte-order mark, or `None` if there is no such file.
-pub(crate) fn read_text(path: &Path) -> Result<Option<String>> {
-    let file = match File::open(path) {
-        Ok(file) => file,
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        Err(error) => return Err(damaged(path, error)),
-    };
-    let size = file.metadata().map_err(|error| damaged(path, error))?.len();
-    if size > MAX_FILE_BYTES {
-        return Err(damaged(path, format!("it has {size} bytes, and the limit is {MAX_FILE_BYTES}")));
-    }
-    let mut bytes = Vec::with_capacity(size as usize);
-    file.take(MAX_FILE_BYTES).read_to_end(&mut bytes).map_err(|error| damaged(path, error))?;
-    // UTF-16 with no byte-order mark can be valid UTF-8, but it starts with zeros.
-    let wide = bytes.iter().take(4).any(|&byte| byte == 0);
-    let mut text =
-        String::from_utf8(bytes).ok().filter(|_| !wide).ok_or_else(|| damaged(path, "it is not UTF-8 text"))?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(Some(text))
+/// A file's text, or `None` if there is no such file. A link whose target has gone is damage, not absence.
+pub(crate) fn read_optional(path: &Path) -> Result<Option<String>> {
+    Ok((path.exists() || path.is_symlink()).then(|| calla_model::read_text(path)).transpose()?)
 }
 
 /// A JSON file, or `null` if there is no such file.
 pub(crate) fn read_json(path: &Path) -> Result<Value> {
-    read_text(path)?.map_or(Ok(Value::Null), |text| serde_json::from_str(&text).map_err(|error| damaged(path, error)))
+    read_optional(path)?
+        .map_or(Ok(Value::Null), |text| serde_json::from_str(&text).map_err(|error| damaged(path, error)))
 }
 
 /// The text of a token that `tokenizer_config.json` names, such as `eos_token`.

@@ -12,6 +12,7 @@ use crate::tokenizer::CUT;
 use crate::{Conversation, Error, Message, Result, Tokenizer, ToolChoice};
 
 const MAX_TOOLS: usize = 512;
+const MAX_MESSAGES: usize = 40_000;
 
 /// A rendered conversation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,6 +74,10 @@ impl Renderer {
     pub fn render(&self, conversation: &Conversation, limit: usize) -> Result<Prompt> {
         self.check_tools(conversation)?;
         let mut messages = normalise(&conversation.messages);
+        if messages.len() > MAX_MESSAGES {
+            let count = messages.len();
+            return Err(Error::Invalid(format!("there are {count} messages, and the limit is {MAX_MESSAGES}")));
+        }
         let continued = if conversation.continue_final { continuation(&mut messages)? } else { None };
 
         let mut variables = self.variables(conversation, &messages);

@@ -11,8 +11,8 @@ use llguidance::{Matcher, ParserFactory};
 use crate::{Error, Result, Tokenizer};
 
 const COMPILE_TIME: Duration = Duration::from_secs(2);
-/// The schema compiler recurses through references.
-const STACK_BYTES: usize = 64 << 20;
+/// Room for the longest chain of references that a schema may have. Only what is used takes memory.
+const STACK_BYTES: usize = 256 << 20;
 
 struct Vocabulary {
     tokenizer: Arc<Tokenizer>,

@@ -1,11 +1,15 @@
 //! The grammars of answers and of strict calls, in llguidance's dialect of Lark.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Map, Value, json};
 
 use crate::reader::Unquoted;
 use crate::{Conversation, Error, Format, Result, Tool, ToolChoice};
 
 const MAX_GRAMMAR_BYTES: usize = 4 << 20;
+/// The schema compiler may recurse once for each, so this bounds its stack.
+const MAX_SUBSCHEMAS: usize = 10_000;
 /// Enough to indent, but a model that wants to say something else cannot stall in whitespace.
 const WHITESPACE: &str = r"[ \t]|\r?\n[ \t]{0,40}";
 /// Keywords that a call's list of parameters cannot obey.
@@ -58,15 +62,13 @@ pub(super) fn strict_call(tool: &Tool) -> Result<String> {
     if let Some(keyword) = BEYOND_PARAMETERS.iter().find(|keyword| root.get(keyword).is_some()) {
         return refuse(format!("have `{keyword}` at their top level; list them under `properties`, or drop `strict`"));
     }
-    let required = root["required"].as_array().map_or(&[][..], Vec::as_slice);
-    if let Some(name) =
-        required.iter().find(|name| name.as_str().and_then(|name| root["properties"].get(name)).is_none())
-    {
-        return refuse(format!("require {name}, which is not under `properties`"));
+    let required: BTreeSet<_> = root["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    if let Some(name) = required.iter().find(|name| root["properties"].get(name).is_none()) {
+        return refuse(format!("require {name:?}, which is not under `properties`"));
     }
 
     let mut start = String::from(r#"start: "\n""#);
-    let mut rules = String::from(r"text[lazy]: /(?s:.*)\n<\/parameter>/") + "\n";
+    let mut rules = String::from(r"text[lazy]: /\n((?s:.*)\n)?<\/parameter>/") + "\n";
     for (index, (name, schema)) in root["properties"].as_object().into_iter().flatten().enumerate() {
         if !crate::reader::is_name(name) {
             return refuse(format!("include the name {name:.80?}, which a call cannot hold"));
@@ -74,16 +76,16 @@ pub(super) fn strict_call(tool: &Tool) -> Result<String> {
         let value = match Unquoted::of(schema, root) {
             Some(Unquoted::Text { .. }) => "text".to_owned(),
             Some(Unquoted::OneOf(words)) => {
-                let words: Vec<_> = words.iter().map(|word| literal(&format!("{word}\n</parameter>"))).collect();
+                let words: Vec<_> = words.iter().map(|word| literal(&format!("\n{word}\n</parameter>"))).collect();
                 words.join(" | ")
             }
             None => {
                 rules += &format!("json_{index}: {}\n", json_rule(standalone(schema, root))?);
-                format!(r#"json_{index} "\n</parameter>""#)
+                format!(r#""\n" json_{index} "\n</parameter>""#)
             }
         };
-        rules += &format!("parameter_{index}: {} ({value}) \"\\n\"\n", literal(&format!("<parameter={name}>\n")));
-        start += &format!(" parameter_{index}{}", if required.iter().any(|key| key == name) { "" } else { "?" });
+        rules += &format!("parameter_{index}: {} ({value}) \"\\n\"\n", literal(&format!("<parameter={name}>")));
+        start += &format!(" parameter_{index}{}", if required.contains(name.as_str()) { "" } else { "?" });
         rules = within_size(rules)?;
     }
     Ok(format!("{start} \"</function>\\n</tool_call>\"\n{rules}"))
@@ -94,6 +96,10 @@ fn literal(text: &str) -> String {
 }
 
 fn json_rule(schema: Value) -> Result<String> {
+    let count = subschemas(&schema);
+    if count > MAX_SUBSCHEMAS {
+        return Err(Error::Schema(format!("it has {count} parts, and the limit is {MAX_SUBSCHEMAS}; simplify it")));
+    }
     let mut schema = match schema {
         Value::Object(fields) => fields,
         Value::Bool(true) => Map::new(),
@@ -102,6 +108,15 @@ fn json_rule(schema: Value) -> Result<String> {
     // This also replaces any options of the request's, which could turn errors off.
     schema.insert("x-guidance".into(), json!({"whitespace_pattern": WHITESPACE}));
     Ok(format!("%json {}", Value::Object(schema)))
+}
+
+/// Counts whatever could be a schema: objects and booleans.
+fn subschemas(value: &Value) -> usize {
+    match value {
+        Value::Object(fields) => 1 + fields.values().map(subschemas).sum::<usize>(),
+        Value::Array(items) => items.iter().map(subschemas).sum(),
+        other => usize::from(other.is_boolean()),
+    }
 }
 
 /// One parameter's schema, with whatever it refers to in `root`.

@@ -3,12 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::json;
 
 use super::lexer::{Kind, Lexeme};
-use super::signature::{Signature, Types};
 use super::value::to_json;
-use crate::ToolCall;
+use crate::{Tool, ToolCall};
 
 /// What a lexeme did to a call.
 pub(super) enum Progress {
@@ -28,8 +27,7 @@ struct OpenValue {
 
 #[derive(Clone)]
 pub(super) struct OpenCall {
-    name: String,
-    signature: Arc<Signature>,
+    tool: Arc<Tool>,
     /// Keys and raw values, in the order in which the keys first came.
     values: Vec<(String, String)>,
     places: HashMap<String, usize>,
@@ -37,12 +35,12 @@ pub(super) struct OpenCall {
 }
 
 impl OpenCall {
-    pub fn new(name: &str, signature: Arc<Signature>) -> Self {
-        Self { name: name.into(), signature, values: Vec::new(), places: HashMap::new(), open: None }
+    pub fn new(tool: Arc<Tool>) -> Self {
+        Self { tool, values: Vec::new(), places: HashMap::new(), open: None }
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.tool.name
     }
 
     pub fn push(&mut self, lexeme: &Lexeme) -> Progress {
@@ -50,7 +48,7 @@ impl OpenCall {
             let at_line_start = value.text.ends_with('\n');
             let end = match (value.closer, lexeme.kind) {
                 // The grammar of a strict call closes every value in this one way.
-                (_, kind) if self.signature.strict => {
+                (_, kind) if self.tool.strict => {
                     (kind == Kind::ParameterEnd && at_line_start).then_some(value.text.len())
                 }
                 (Some((Kind::ParameterEnd, at)), Kind::ParameterStart | Kind::FunctionEnd | Kind::CallEnd)
@@ -58,7 +56,8 @@ impl OpenCall {
                 (_, Kind::ParameterStart) => {
                     let key = lexeme.name();
                     let unused = key != value.key && !self.places.contains_key(key);
-                    (at_line_start && unused && self.signature.parameters.contains_key(key)).then_some(value.text.len())
+                    (at_line_start && unused && self.tool.declarations(key).next().is_some())
+                        .then_some(value.text.len())
                 }
                 _ => None,
             };
@@ -106,10 +105,8 @@ impl OpenCall {
     }
 
     pub fn finish(self) -> ToolCall {
-        let fields = self.values.iter().map(|(key, text)| {
-            let types = self.signature.parameters.get(key).copied().unwrap_or(Types::ANY);
-            format!("{}:{}", Value::from(key.as_str()), to_json(text, types))
-        });
-        ToolCall { id: None, arguments: format!("{{{}}}", fields.collect::<Vec<_>>().join(",")), name: self.name }
+        let field = |(key, text): &(String, String)| format!("{}:{}", json!(key), to_json(text, self.tool.types(key)));
+        let fields: Vec<_> = self.values.iter().map(field).collect();
+        ToolCall { id: None, name: self.tool.name.clone(), arguments: format!("{{{}}}", fields.join(",")) }
     }
 }

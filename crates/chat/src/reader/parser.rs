@@ -12,8 +12,7 @@ use super::Event;
 use super::call::{OpenCall, Progress};
 use super::lexer::{FUNCTION_START, Kind, Lexeme, Lexer};
 use super::prose::Prose;
-use super::signature::Signature;
-use crate::{Conversation, Format, Prompt, ToolCall};
+use crate::{Conversation, Format, Prompt, Tool, ToolCall};
 
 #[derive(Clone)]
 enum State {
@@ -40,7 +39,7 @@ struct Held {
 
 #[derive(Clone)]
 pub(crate) struct Parser {
-    tools: Arc<HashMap<String, Arc<Signature>>>,
+    tools: Arc<HashMap<String, Arc<Tool>>>,
     /// A grammar will decide the answer, so a call in the reasoning is only a draft.
     guided: bool,
     /// The answer is either calls or JSON, whose strings may hold any tag.
@@ -59,7 +58,7 @@ pub(crate) struct Parser {
 
 impl Parser {
     pub fn new(conversation: &Conversation, prompt: &Prompt) -> Self {
-        let tools = conversation.callable().iter().map(|tool| (tool.name.clone(), Arc::new(Signature::new(tool))));
+        let tools = conversation.callable().iter().map(|tool| (tool.name.clone(), Arc::new(tool.clone())));
         Self {
             tools: Arc::new(tools.collect()),
             guided: conversation.is_guided(),
@@ -88,14 +87,17 @@ impl Parser {
     /// The last events, and whether a call was cut short. `ended` is false if the model had more to say.
     pub fn finish(&mut self, ended: bool) -> (Vec<Event>, bool) {
         let partial_tag = self.lexer.flush();
-        let after_sure_call = matches!(self.state, State::AfterCall) && self.held.is_empty();
-        let in_sure_opening = matches!(self.state, State::Opening) && !self.in_doubt();
-        let mut cut = !ended && (after_sure_call || in_sure_opening);
+        let mut cut = match self.state {
+            State::Opening => !ended && !self.in_doubt(),
+            State::Call { doubtful, .. } => !doubtful && partial_tag.is_some(),
+            State::AfterCall => !ended && self.held.is_empty(),
+            _ => false,
+        };
         if let Some(lexeme) = partial_tag.filter(|_| !cut) {
             self.read(lexeme);
         }
         match replace(&mut self.state, State::Text) {
-            State::Call { mut call, doubtful } => match ended && call.end_turn() {
+            State::Call { mut call, doubtful } => match ended && !cut && call.end_turn() {
                 true => self.complete(*call, doubtful),
                 false if doubtful => self.give_up(),
                 false => cut = true,
@@ -197,11 +199,12 @@ impl Parser {
     fn open(&mut self, tag: Lexeme, doubtful: bool) -> State {
         self.verbatim.push_str(&tag.text);
         // An undeclared name is passed on when the call is sure, so that the client can correct the model.
-        let Some(signature) = self.tools.get(tag.name()).cloned().or_else(|| (!doubtful).then(Arc::default)) else {
+        let undeclared = || (!doubtful).then(|| Arc::new(Tool { name: tag.name().into(), ..Tool::default() }));
+        let Some(tool) = self.tools.get(tag.name()).cloned().or_else(undeclared) else {
             self.give_up();
             return State::Text;
         };
-        State::Call { call: Box::new(OpenCall::new(tag.name(), signature)), doubtful }
+        State::Call { call: Box::new(OpenCall::new(tool)), doubtful }
     }
 
     fn complete(&mut self, call: OpenCall, doubtful: bool) {

@@ -1,6 +1,5 @@
 //! The types of a tool's parameters. Calls write strings without quotes, so only the schema tells `1` from `"1"`.
 
-use std::collections::HashMap;
 use std::ops::BitOr;
 
 use serde_json::Value;
@@ -16,7 +15,7 @@ pub(super) struct Types(u8);
 
 impl Types {
     const NONE: Self = Self(0);
-    pub const NULL: Self = Self(1);
+    const NULL: Self = Self(1);
     const BOOLEAN: Self = Self(2);
     pub const INTEGER: Self = Self(4);
     pub const FRACTION: Self = Self(8);
@@ -26,7 +25,7 @@ impl Types {
     pub const TEXT: Self = Self(64);
     /// A string written as JSON, which only a strict tool's grammar asks for.
     const QUOTED: Self = Self(128);
-    pub const ANY: Self = Self(127);
+    const ANY: Self = Self(127);
     const ANY_JSON: Self = Self(!Self::TEXT.0);
 
     pub fn has(self, other: Self) -> bool {
@@ -127,7 +126,7 @@ impl<'a> Unquoted<'a> {
         if let Some(values) = schema["enum"].as_array() {
             let words: Vec<&str> = values.iter().map(Value::as_str).collect::<Option<_>>()?;
             let plain = has_only(schema, &["type", "enum"]) && Types::stated(schema) == Some(Types::TEXT);
-            return (plain && !words.is_empty() && words.iter().all(|word| !word.contains('\n')))
+            return (plain && !words.is_empty() && words.iter().all(|word| !word.contains(['\n', '<'])))
                 .then_some(Self::OneOf(words));
         }
         let branches = schema["anyOf"].as_array().filter(|_| has_only(schema, &["anyOf"]));
@@ -138,29 +137,21 @@ impl<'a> Unquoted<'a> {
     }
 }
 
-/// How to read the calls of one tool.
-#[derive(Default)]
-pub(super) struct Signature {
-    pub strict: bool,
-    pub parameters: HashMap<String, Types>,
-}
+impl Tool {
+    /// The schemas of the parameter `key`: none if it is not declared, and several if the arguments are a union.
+    pub(super) fn declarations(&self, key: &str) -> impl Iterator<Item = &Value> {
+        let objects = alternatives(&self.parameters, &self.parameters, |_| true);
+        objects.into_iter().filter_map(move |object| object["properties"].get(key))
+    }
 
-impl Signature {
-    pub fn new(tool: &Tool) -> Self {
-        let root = &tool.parameters;
-        let mut objects = alternatives(root, root, |_| true);
-        objects.sort_by_key(|object| std::ptr::from_ref(*object));
-        objects.dedup_by_key(|object| std::ptr::from_ref(*object));
-        let mut parameters = HashMap::new();
-        for (name, schema) in objects.into_iter().filter_map(|object| object["properties"].as_object()).flatten() {
-            let types = match tool.strict.then(|| Unquoted::of(schema, root)) {
-                None => Types::allowed(schema, root),
+    pub(super) fn types(&self, key: &str) -> Types {
+        let types =
+            self.declarations(key).map(|schema| match self.strict.then(|| Unquoted::of(schema, &self.parameters)) {
+                None => Types::allowed(schema, &self.parameters),
                 Some(None) => Types::ANY_JSON,
                 Some(Some(Unquoted::Text { nullable: true })) => Types::TEXT | Types::NULL,
                 Some(Some(_)) => Types::TEXT,
-            };
-            parameters.entry(name.clone()).and_modify(|known| *known = *known | types).or_insert(types);
-        }
-        Self { strict: tool.strict, parameters }
+            });
+        types.reduce(Types::bitor).unwrap_or(Types::ANY)
     }
 }

@@ -11,6 +11,8 @@ use super::{BYTES_PER_FUEL, Capped};
 use crate::tokenizer::RESERVED;
 
 const MAX_INDENT: usize = 64;
+/// More than a request can nest, and a value that holds itself goes no further.
+const MAX_DEPTH: usize = 160;
 
 pub(super) fn tojson(state: &State, value: &Value, options: Kwargs) -> Result<String, Error> {
     let invalid = |problem: String| Error::new(ErrorKind::InvalidOperation, format!("tojson: {problem}"));
@@ -55,6 +57,9 @@ impl Python<'_> {
     }
 
     fn open(&mut self, out: &mut (impl Write + ?Sized), bracket: u8) -> io::Result<()> {
+        if self.depth == MAX_DEPTH {
+            return Err(io::Error::other(format!("the value nests more than {MAX_DEPTH} deep")));
+        }
         (self.depth, self.empty) = (self.depth + 1, true);
         out.write_all(&[bracket])
     }

@@ -1,7 +1,7 @@
 //! Reading `tokenizer.json`.
 //!
-//! The `tokenizers` crate's own reader copies the vocabulary through two untyped trees, which takes several times as
-//! long as building the model. So the large fields are read here, once, and handed to its builder.
+//! The `tokenizers` crate's own reader copies the vocabulary through two untyped trees, which makes loading half as
+//! long again. So the large fields are read here, once, and handed to its builder.
 
 use serde::Deserialize;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};

@@ -13,7 +13,7 @@ use self::added::AddedTokens;
 pub(crate) use self::added::{CUT, RESERVED};
 use self::cache::SpanCache;
 pub(crate) use self::file::byte_alphabet;
-use crate::files::{damaged, read_text};
+use crate::files::damaged;
 use crate::{Error, Result};
 
 /// BPE takes over 100 bytes of memory for each byte of text, so longer spans are cut between words.
@@ -37,8 +37,7 @@ pub struct Tokenizer {
 
 impl Tokenizer {
     pub(crate) fn load(path: &Path) -> Result<Self> {
-        let text = read_text(path)?.ok_or_else(|| damaged(path, "there is no such file"))?;
-        Self::parse(&text).map_err(|problem| damaged(path, problem))
+        Self::parse(&calla_model::read_text(path)?).map_err(|problem| damaged(path, problem))
     }
 
     fn parse(text: &str) -> std::result::Result<Self, String> {

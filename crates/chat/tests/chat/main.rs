@@ -1,0 +1,11 @@
+//! The crate's behaviour, through its public interface.
+
+mod calls;
+mod checkpoints;
+mod grammars;
+mod loading;
+mod prompts;
+mod properties;
+mod replies;
+mod support;
+mod templates;
