@@ -7,14 +7,14 @@
 
 namespace emulator {
 
-#define FOR_EACH_ERROR(X)                                                                                      \
-  X(INVALID_VALUE, 1)                                                                                          \
-  X(OUT_OF_MEMORY, 2)                                                                                          \
-  X(NOT_INITIALIZED, 3)                                                                                        \
-  X(INVALID_DEVICE, 101)                                                                                       \
-  X(INVALID_IMAGE, 200) X(INVALID_CONTEXT, 201) X(INVALID_HANDLE, 400) X(ILLEGAL_STATE, 401) X(NOT_FOUND, 500) \
-      X(NOT_READY, 600) X(LAUNCH_FAILED, 719) X(NOT_SUPPORTED, 801) X(STREAM_CAPTURE_UNSUPPORTED, 900)         \
-          X(STREAM_CAPTURE_ISOLATION, 905)
+#define FOR_EACH_ERROR(X)                                                                                  \
+  X(INVALID_VALUE, 1)                                                                                      \
+  X(OUT_OF_MEMORY, 2)                                                                                      \
+  X(NOT_INITIALIZED, 3)                                                                                    \
+  X(INVALID_DEVICE, 101)                                                                                   \
+  X(INVALID_IMAGE, 200)                                                                                    \
+  X(INVALID_CONTEXT, 201) X(INVALID_HANDLE, 400) X(ILLEGAL_STATE, 401) X(NOT_FOUND, 500) X(NOT_READY, 600) \
+      X(LAUNCH_FAILED, 719) X(NOT_SUPPORTED, 801) X(STREAM_CAPTURE_UNSUPPORTED, 900) X(STREAM_CAPTURE_ISOLATION, 905)
 
 enum Result {
   SUCCESS,

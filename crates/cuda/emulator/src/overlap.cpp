@@ -40,9 +40,7 @@ void check_line(size_t line, u64 bytes, bool writes) {
   }
 }
 
-// Stacks, shared memory and the emulator's own variables are elsewhere.
-void note_access(const void* pointer, size_t bytes, bool writes) {
-  if (!is_in_heap(pointer)) return;
+[[gnu::noinline]] void note_global(const void* pointer, size_t bytes, bool writes) {
   for (size_t at = size_t(pointer), end = at + bytes, count; at < end; at += count) {
     count = std::min(end - at, 64 - at % 64);
     const u64 mask = ~0ull >> (64 - count) << at % 64;
@@ -50,6 +48,11 @@ void note_access(const void* pointer, size_t bytes, bool writes) {
     Line& line = own.pages[at / 4096][at / 64 % 64];
     (writes ? line.written : line.read) |= mask;
   }
+}
+
+// Most accesses are to stacks and shared memory.
+inline void note_access(const void* pointer, size_t bytes, bool writes) {
+  if (is_in_heap(pointer)) note_global(pointer, bytes, writes);
 }
 
 }  // namespace
