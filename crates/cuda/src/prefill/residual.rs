@@ -1,0 +1,86 @@
+//! Launches `residual.cu`.
+
+use calla_backend::Result;
+use half::f16;
+
+use super::{
+    Chunk, WARP,
+    feed::{ExpertKernels, ExpertOutputs},
+};
+use crate::{
+    compile::{Kernel, Library, Spec},
+    driver::{Arena, Arg, Cost, Ptr, Stream},
+    weights::{Norm, Packed, Weights},
+};
+
+/// The residual of a chunk, and the kernels that add to it. Each also writes `normed`, with the norm that it is given.
+pub struct Residual {
+    /// f32 `[token][hidden]`.
+    pub values: Ptr,
+    /// f16 `[token][hidden]`.
+    pub normed: Ptr,
+    embedding: Packed,
+    first_norm: Norm,
+    embed: Kernel,
+    add: Kernel,
+    combine: Kernel,
+    /// Outputs that `combine` sums for each token.
+    summed: usize,
+}
+
+impl Residual {
+    /// For chunks of up to `tokens`.
+    pub fn plan(weights: &Weights, tokens: usize, arena: &mut Arena, library: &mut Library) -> Self {
+        let (hidden, experts) = (weights.hidden(), weights.experts().next());
+        let mut kernel = |entry, label| {
+            let spec = Spec::new("prefill/residual.cu", entry, (hidden / 8).next_multiple_of(WARP).min(256))
+                .label(label)
+                .with("HIDDEN", hidden)
+                .with("EMBEDDING_BITS", weights.embedding.bits);
+            library.kernel(experts.into_iter().fold(spec, |spec, block| ExpertKernels::define(block, spec)))
+        };
+        let add = kernel("add", "prefill add and norm");
+        Self {
+            values: arena.take::<f32>(tokens * hidden),
+            normed: arena.take::<f16>(tokens * hidden),
+            embedding: weights.embedding,
+            first_norm: weights.layers[0].mixer_norm,
+            embed: kernel("embed", "prefill embed"),
+            combine: experts.map_or(add.clone(), |_| kernel("combine", "prefill combine")),
+            summed: experts.map_or(0, |block| block.top + usize::from(block.shared.is_some())),
+            add,
+        }
+    }
+
+    /// Starts from the chunk's tokens.
+    pub fn embed(&self, stream: &Stream, chunk: &Chunk<'_>) -> Result<()> {
+        self.update(stream, &self.embed, self.first_norm, chunk.count, &[self.embedding.at, chunk.tokens], 0)
+    }
+
+    /// Adds `branch`, which is f32 `[token][hidden]`.
+    pub fn add(&self, stream: &Stream, branch: Ptr, norm: Norm, tokens: usize) -> Result<()> {
+        self.update(stream, &self.add, norm, tokens, &[branch], 2 * size_of::<f32>())
+    }
+
+    /// Adds each token's experts.
+    pub fn combine(&self, stream: &Stream, outputs: &ExpertOutputs, norm: Norm, tokens: usize) -> Result<()> {
+        let inputs = [outputs.routed, outputs.choices, outputs.first_rows, outputs.shared, outputs.logits];
+        self.update(stream, &self.combine, norm, tokens, &inputs, size_of::<f32>() + self.summed * size_of::<f16>())
+    }
+
+    /// The kernel reads `read_bytes` for each value.
+    fn update(
+        &self,
+        stream: &Stream,
+        kernel: &Kernel,
+        norm: Norm,
+        tokens: usize,
+        inputs: &[Ptr],
+        read_bytes: usize,
+    ) -> Result<()> {
+        let mut args: Vec<&dyn Arg> = vec![&self.values, &norm.weight, &norm.epsilon, &self.normed];
+        args.extend(inputs.iter().map(|input| input as &dyn Arg));
+        let bytes = tokens * self.embedding.columns * (read_bytes + size_of::<f32>() + size_of::<f16>());
+        stream.launch_overlapping(kernel, [tokens, 1, 1], &args, Cost::moving(bytes))
+    }
+}
