@@ -39,8 +39,10 @@ impl Request {
         }
     }
 
-    /// Catches here what a back end would refuse, since a refused step fails every request in it.
-    pub(crate) fn check(&self, context: usize, vocabulary: usize) -> Result<(), Refusal> {
+    /// Finds what a back end would refuse, since a refused step fails every request in it.
+    ///
+    /// [`crate::Engine::submit`] calls this; a caller may do so sooner, before loading a model.
+    pub fn check(&self, context: usize, vocabulary: usize) -> Result<(), Refusal> {
         let invalid = |cause: &str| Err(Refusal::Invalid(cause.into()));
         if self.prompt.is_empty() {
             return invalid("the prompt is empty; it needs at least one token");

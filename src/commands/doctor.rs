@@ -1,0 +1,147 @@
+//! `calla doctor`: which devices work, what fits on them, and whether their kernels give the right answers.
+
+mod goldens;
+
+use std::{io::Write, num::NonZeroUsize};
+
+use anyhow::{Context, ensure};
+use calla_backend::{
+    Device, Error,
+    conformance::{self, Options},
+};
+use calla_cpu::{Cpu, Isa};
+use calla_model::{Model, synthetic::Recipe};
+use calla_store::{FLAGSHIP, Origin, Store};
+
+use crate::{
+    devices::{DeviceChoice, Kind, Placement},
+    flags::ModelFlags,
+    load::open_checkpoint,
+    plan::Workload,
+    terminal::printable,
+};
+
+/// `println!` that outlives its reader, since the exit status must still tell the result.
+macro_rules! say {
+    ($($arguments:tt)*) => {
+        drop(writeln!(std::io::stdout(), "{}", printable(&format!($($arguments)*))))
+    };
+}
+
+#[derive(clap::Args)]
+#[command(
+    mut_arg("model", |arg| arg.help("The model whose fit is reported [default: Qwen3.6-35B-A3B]")),
+    mut_arg("device", |arg| arg.help("The device to check; auto checks each one that is found"))
+)]
+pub struct Args {
+    /// Also check Qwen3.6's real widths, a long context and each CPU instruction set; takes minutes and 5 GB
+    #[arg(long)]
+    thorough: bool,
+    /// Run only the checks whose name contains one of these, such as hybrid/drafts
+    #[arg(long, value_name = "TEXT", value_delimiter = ',')]
+    only: Vec<String>,
+    #[command(flatten)]
+    model: ModelFlags,
+}
+
+/// The model that the user wants to run.
+struct Wanted {
+    name: String,
+    model: Model,
+    /// Whether it has the hub's own weights of [`FLAGSHIP`]. A folder may hold anything, whatever its name.
+    has_goldens: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let kinds = args.model.device.candidates()?;
+    let wanted = wanted(&args.model)?;
+    let mut verdicts = Vec::new();
+    for kind in kinds {
+        let device = match kind.open(args.model.threads) {
+            Err(error @ Error::Unavailable { .. }) if args.model.device == DeviceChoice::Auto => {
+                say!("No usable GPU: {error}\n");
+                continue;
+            }
+            Err(error) if args.model.device == DeviceChoice::Auto => {
+                say!("FAIL opening the GPU: {error}\n");
+                verdicts.push(false);
+                continue;
+            }
+            opened => opened?,
+        };
+        say!("{}: {} free", device.name(), device.free_memory()?);
+        let fits = report_fit(kind, &wanted, &args.model);
+        let options = Options { thorough: args.thorough, only: args.only.clone(), concurrent: kind == Kind::Cuda };
+        verdicts.extend(conform(device.as_ref(), &options));
+        verdicts.extend(check_goldens(kind, &wanted, fits, &args));
+        if kind == Kind::Cpu && args.thorough {
+            for isa in Isa::available().into_iter().skip(1) {
+                let device = Cpu::new(args.model.threads).with_isa(isa);
+                say!("\n{}", device.name());
+                verdicts.extend(conform(&device, &Options { thorough: false, ..options.clone() }));
+            }
+        }
+        say!("");
+    }
+
+    let (total, failed) = (verdicts.len(), verdicts.iter().filter(|&&passed| !passed).count());
+    ensure!(total > 0, "no check ran\nRun `calla doctor` without `--only` to see their names; some need `--thorough`.");
+    ensure!(
+        failed == 0,
+        "{failed} of {total} checks failed\nDo not rely on that device: pick another with `--device`."
+    );
+    say!("All {total} checks passed.");
+    Ok(())
+}
+
+fn wanted(flags: &ModelFlags) -> anyhow::Result<Wanted> {
+    let store = Store::from_environment()?;
+    let installed = match &flags.model {
+        Some(name) => Some(store.find(name)?.with_context(|| format!("{name} is not installed\nTry `calla pull`."))?),
+        None => store.installed(FLAGSHIP.repository)?,
+    };
+    let Some(installed) = installed else {
+        let name = format!("{} (not installed)", FLAGSHIP.short);
+        return Ok(Wanted { name, model: Recipe::qwen3_6_35b_a3b().model(), has_goldens: false });
+    };
+    let model = open_checkpoint(&installed, flags)?.model;
+    let has_goldens = installed.origin != Origin::Folder && installed.name.eq_ignore_ascii_case(FLAGSHIP.repository);
+    Ok(Wanted { name: installed.name, model, has_goldens })
+}
+
+fn report_fit(kind: Kind, wanted: &Wanted, flags: &ModelFlags) -> bool {
+    let plan = Placement::on(kind, &wanted.model, flags, Workload::Conversation).map(|placement| placement.plan);
+    match &plan {
+        Ok(plan) => say!("{} fits, with {} tokens of context in {}.", wanted.name, plan.capacity.max_seq, plan.memory),
+        Err(error) => say!("{} does not fit: {error}", wanted.name),
+    }
+    plan.is_ok()
+}
+
+fn conform(device: &dyn Device, options: &Options) -> Vec<bool> {
+    say!("Against the f32 reference, as worst error/limit:");
+    conformance::run(device, options, &|check| say!("{check}")).iter().map(|check| check.passed()).collect()
+}
+
+/// The verdict on the real model's tokens, if they can be checked.
+fn check_goldens(kind: Kind, wanted: &Wanted, fits: bool, args: &Args) -> Option<bool> {
+    const NAME: &str = "published/greedy";
+    if !args.only.is_empty() && !args.only.iter().any(|part| NAME.contains(part)) {
+        return None;
+    }
+    if !(wanted.has_goldens && fits) {
+        say!("skip {NAME:29} needs `calla pull {}`, and room for it", FLAGSHIP.short);
+        return None;
+    }
+    let agreement = || -> anyhow::Result<_> {
+        let flags = ModelFlags { max_seq: NonZeroUsize::new(goldens::CONTEXT), ..args.model.clone() };
+        let placement = Placement::on(kind, &wanted.model, &flags, Workload::Conversation)?;
+        Ok(goldens::compare(placement.load(&wanted.name, &wanted.model)?.as_mut(), &goldens::QWEN)?)
+    };
+    let (passed, detail) = match agreement() {
+        Ok(agreement) => (agreement.passed(), agreement.to_string()),
+        Err(error) => (false, error.to_string()),
+    };
+    say!("{:4} {NAME:29} {detail}", if passed { "ok" } else { "FAIL" });
+    Some(passed)
+}

@@ -1,0 +1,121 @@
+//! From a model's name to a running engine. Everything that can be checked is checked before the weights are read.
+
+use std::thread;
+
+use calla_backend::{Sampling, Token, free_host_memory};
+use calla_chat::Chat;
+use calla_engine::{Engine, Refusal, Request};
+use calla_model::{Bytes, Checkpoint, Generation, LoadOptions, Model};
+use calla_store::{FLAGSHIP, Installed, STARTER, Store, best_for};
+
+use crate::{
+    commands::pull::fetch,
+    devices::{Kind, Placement},
+    flags::ModelFlags,
+    plan::Workload,
+    terminal::note,
+};
+
+/// For checkpoints that advise no sampling at all. They tend to be small, and ramble at 1 and repeat themselves at 0.
+const UNADVISED_TEMPERATURE: f32 = 0.3;
+
+/// The model that `--model` names, downloaded if need be; otherwise the flagship if installed, or the starter.
+pub fn find_model(flags: &ModelFlags) -> anyhow::Result<Installed> {
+    // A device that this version lacks must not cost a download.
+    flags.device.candidates()?;
+    let store = Store::from_environment()?;
+    if let Some(name) = &flags.model {
+        return store.find(name)?.map_or_else(|| fetch(&store, name), Ok);
+    }
+    if let Some(flagship) = store.installed(FLAGSHIP.repository)? {
+        return Ok(flagship);
+    }
+    let best = best_for(largest_memory());
+    if best.memory > STARTER.memory {
+        let (starter, name) = (STARTER.short, best.short);
+        let how = match store.installed(best.repository)? {
+            Some(_) => format!("add `--model {name}`"),
+            None if *best == FLAGSHIP => format!("run `calla pull {name}` ({})", Bytes(best.bytes)),
+            None => format!("add `--model {name}` (a download of {})", Bytes(best.bytes)),
+        };
+        note!("{starter} is a small starter. For the best model that fits this machine, {how}.");
+    }
+    store.installed(STARTER.repository)?.map_or_else(|| fetch(&store, STARTER.repository), Ok)
+}
+
+fn largest_memory() -> u64 {
+    let host = free_host_memory().map_or(0, |free| free.0);
+    if host >= FLAGSHIP.memory {
+        return host;
+    }
+    Kind::Cuda.open(None).and_then(|gpu| gpu.free_memory()).map_or(host, |gpu| gpu.0.max(host))
+}
+
+/// Reads a checkpoint's config and headers, and no weights.
+pub fn open_checkpoint(installed: &Installed, flags: &ModelFlags) -> anyhow::Result<Checkpoint> {
+    Ok(calla_model::load(&installed.folder, LoadOptions { bits: flags.bits })?)
+}
+
+/// A model whose files are sound and whose device has room, ready to be loaded.
+pub struct Prepared {
+    pub chat: Chat,
+    /// The checkpoint's advice, with a seed of 0.
+    pub sampling: Sampling,
+    name: String,
+    model: Model,
+    placement: Placement,
+}
+
+/// A model that takes requests.
+pub struct Loaded {
+    pub engine: Engine,
+    pub chat: Chat,
+    pub sampling: Sampling,
+}
+
+impl Prepared {
+    /// The tokenizer is parsed while the headers are read and the device starts, which take about as long.
+    pub fn open(installed: &Installed, flags: &ModelFlags, workload: Workload) -> anyhow::Result<Self> {
+        thread::scope(|scope| {
+            let chat = scope.spawn(|| Chat::load(&installed.folder));
+            let Checkpoint { model, generation, .. } = open_checkpoint(installed, flags)?;
+            let placement = Placement::find(&model, flags, workload)?;
+            let chat = chat.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            let sampling = advised_sampling(&generation, chat.tokenizer().token_limit());
+            Ok(Self { chat, sampling, name: installed.name.clone(), model, placement })
+        })
+    }
+
+    /// The most tokens in a prompt and its answer.
+    pub fn context(&self) -> usize {
+        self.placement.plan.capacity.max_seq
+    }
+
+    /// Whether the engine would take `request`.
+    pub fn check(&self, request: &Request) -> Result<(), Refusal> {
+        request.check(self.context(), self.model.vocabulary())
+    }
+
+    /// Reads the weights and starts the engine.
+    pub fn load(self) -> anyhow::Result<Loaded> {
+        let backend = self.placement.load(&self.name, &self.model)?;
+        let engine = Engine::start(backend, self.placement.plan.config);
+        Ok(Loaded { engine, chat: self.chat, sampling: self.sampling })
+    }
+}
+
+fn advised_sampling(advice: &Generation, token_limit: Token) -> Sampling {
+    let off = Sampling::GREEDY;
+    let truncates = advice.top_k.is_some() || advice.top_p.is_some() || advice.min_p.is_some();
+    Sampling {
+        token_limit,
+        temperature: advice.temperature.unwrap_or(if truncates { 1.0 } else { UNADVISED_TEMPERATURE }),
+        top_k: advice.top_k.unwrap_or(off.top_k),
+        top_p: advice.top_p.unwrap_or(off.top_p),
+        min_p: advice.min_p.unwrap_or(off.min_p),
+        repetition_penalty: advice.repetition_penalty.unwrap_or(off.repetition_penalty),
+        presence_penalty: advice.presence_penalty.unwrap_or(off.presence_penalty),
+        frequency_penalty: advice.frequency_penalty.unwrap_or(off.frequency_penalty),
+        ..off
+    }
+}

@@ -1,0 +1,180 @@
+//! The memory plan: what to allocate on a device, decided before any weight is read.
+
+use std::fmt;
+
+use calla_backend::{Bytes, Capacity, Device, Footprint, PAGE_TOKENS};
+use calla_engine::Config;
+use calla_model::Model;
+
+/// A context is not lowered below this unasked: a slower device with room serves better.
+const USEFUL_CONTEXT: usize = 2048;
+/// What a server spends on slots, and on pages if one context takes less, when `--max-seq` bounds its memory.
+const MODEST_CACHE: u64 = 500_000_000;
+/// One to run on, and two snapshots from which the next turn can resume.
+const CONVERSATION_SLOTS: usize = 3;
+const MAX_SERVER_SLOTS: usize = 64;
+const DEFAULT_RUNNING: usize = 8;
+const MAX_QUEUED: usize = 64;
+
+/// What the model is loaded for.
+#[derive(Clone, Copy, Debug)]
+pub enum Workload {
+    /// One conversation.
+    Conversation,
+    /// Many clients; `running` of them in a step, or else 8 if memory allows.
+    Server { running: Option<usize> },
+    /// This many sequences, all at the full context.
+    Batch { sequences: usize },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Plan {
+    pub capacity: Capacity,
+    pub config: Config,
+    pub memory: Bytes,
+}
+
+#[derive(Debug)]
+pub struct DoesNotFit {
+    pub device: String,
+    pub free: Bytes,
+    /// With the working buffers.
+    pub weights: Bytes,
+    pub cache: Bytes,
+    pub max_seq: usize,
+    /// The longest context that fits, or 0.
+    pub fits: usize,
+}
+
+impl std::error::Error for DoesNotFit {}
+
+impl fmt::Display for DoesNotFit {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { device, free, weights, cache, max_seq, fits } = self;
+        writeln!(
+            out,
+            "{device} has {free} to use, but this model needs {weights} for weights and buffers \
+             and {cache} for {max_seq} tokens of context"
+        )?;
+        match fits {
+            0 => write!(out, "Try a smaller model or another `--device`, or close other programs."),
+            _ => write!(out, "Try `--max-seq {fits}`, the longest that fits, or another `--device`."),
+        }
+    }
+}
+
+/// Fits `model` into `free` bytes of `device`. With no `max_seq`, the context is the model's or as much as fits.
+pub fn plan(
+    device: &dyn Device,
+    free: Bytes,
+    model: &Model,
+    workload: Workload,
+    max_seq: Option<usize>,
+) -> anyhow::Result<Plan> {
+    let planner = Planner { device, model, workload };
+    let needed = max_seq.unwrap_or(USEFUL_CONTEXT).min(model.context);
+    let least = planner.least(needed);
+    let footprint = device.footprint(model, least)?;
+    let Some(spare) = free.0.checked_sub(footprint.total(least).0) else {
+        let weights = Bytes(footprint.weights.0 + footprint.scratch.0);
+        let cache = Bytes(footprint.total(least).0 - weights.0);
+        let fits = planner.longest_context(0, needed, free.0);
+        return Err(DoesNotFit { device: device.name(), free, weights, cache, max_seq: needed, fits }.into());
+    };
+    // Unless asked, the context leaves a quarter of the spare memory, and the cache takes at most half of that.
+    let context =
+        max_seq.map_or_else(|| planner.longest_context(needed, model.context, free.0 - spare / 4), |_| needed);
+    let least = planner.least(context);
+    let spare = free.0.saturating_sub(planner.cost(least));
+    let wanted = planner.wanted(least, footprint, max_seq.is_none().then_some(spare));
+    let fits = |capacity| planner.cost(capacity) <= free.0 - spare / 2;
+    let slots = largest(least.slots, wanted.slots, |slots| fits(Capacity { slots, ..least }));
+    let pages = largest(least.pages, wanted.pages, |pages| fits(Capacity { slots, pages, ..least }));
+
+    let capacity = Capacity { slots, pages, ..least };
+    let config = Config {
+        vocabulary: model.vocabulary(),
+        recurrent: footprint.slot.0 > 0,
+        max_running: planner.running().min(slots),
+        max_queued: MAX_QUEUED,
+    };
+    Ok(Plan { capacity, config, memory: Bytes(planner.cost(capacity)) })
+}
+
+struct Planner<'a> {
+    device: &'a dyn Device,
+    model: &'a Model,
+    workload: Workload,
+}
+
+impl Planner<'_> {
+    fn running(&self) -> usize {
+        match self.workload {
+            Workload::Conversation => 1,
+            Workload::Server { running } => running.unwrap_or(DEFAULT_RUNNING),
+            Workload::Batch { sequences } => sequences,
+        }
+    }
+
+    /// The least that serves the workload at this context.
+    fn least(&self, max_seq: usize) -> Capacity {
+        let one = max_seq.div_ceil(PAGE_TOKENS);
+        let (pages, slots) = match self.workload {
+            Workload::Conversation => (one, 1),
+            Workload::Server { running } => (one, running.unwrap_or(1)),
+            // The engine admits a sequence only if each has a page to grow into.
+            Workload::Batch { sequences } => ((one + 1) * sequences, sequences),
+        };
+        let step_tokens = self.device.best_step_tokens().min(pages * PAGE_TOKENS).max(self.running());
+        Capacity { max_seq, pages, slots, step_tokens }
+    }
+
+    /// `least` with a prefix cache, which takes a quarter of `spare` if the user set no bound.
+    fn wanted(&self, least: Capacity, footprint: Footprint, spare: Option<u64>) -> Capacity {
+        let count = |bytes: u64, each: Bytes| (bytes / each.0.max(1)) as usize;
+        let share = spare.unwrap_or(0) / 8;
+        let slots = match self.workload {
+            _ if footprint.slot.0 == 0 => self.running(),
+            Workload::Conversation => CONVERSATION_SLOTS,
+            Workload::Batch { sequences } => sequences + 1,
+            Workload::Server { running } => {
+                let cached = count(share.max(MODEST_CACHE), footprint.slot);
+                running.unwrap_or(0) + cached.clamp(CONVERSATION_SLOTS, MAX_SERVER_SLOTS)
+            }
+        };
+        let pages = match self.workload {
+            Workload::Server { .. } => (least.pages + count(share, footprint.page))
+                .max(count(MODEST_CACHE, footprint.page))
+                .min(2 * self.running() * least.pages),
+            _ => least.pages,
+        };
+        Capacity { pages, slots, ..least }
+    }
+
+    /// A capacity that the device refuses costs more than any memory.
+    fn cost(&self, capacity: Capacity) -> u64 {
+        self.device.footprint(self.model, capacity).map_or(u64::MAX, |footprint| footprint.total(capacity).0)
+    }
+
+    /// The longest context in `low..=high` within `budget`, in whole pages; or `low`.
+    fn longest_context(&self, low: usize, high: usize, budget: u64) -> usize {
+        let context = |pages: usize| (pages * PAGE_TOKENS).clamp(low, high);
+        let fits = |pages| self.cost(self.least(context(pages))) <= budget;
+        context(largest(low / PAGE_TOKENS, high.div_ceil(PAGE_TOKENS), fits))
+    }
+}
+
+/// The largest of `low + 1..=high` that `fits`, or `low`.
+fn largest(mut low: usize, mut high: usize, fits: impl Fn(usize) -> bool) -> usize {
+    if high > low && fits(high) {
+        return high;
+    }
+    while low < high {
+        let middle = high - (high - low) / 2;
+        if fits(middle) { low = middle } else { high = middle - 1 }
+    }
+    low
+}
+
+#[cfg(test)]
+mod tests;
