@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use calla_store::{KNOWN, Origin, Size, Store};
+use calla_model::Bytes;
+use calla_store::{KNOWN, Origin, Store};
 
 use crate::terminal::note;
 
@@ -22,14 +23,14 @@ pub fn run(_: Args) -> anyhow::Result<()> {
     }
     if rows.is_empty() {
         note!("No models in {}. `calla pull` takes a hub name (OWNER/NAME), or one of:", store.home().display());
-        KNOWN.iter().for_each(|known| note!("  {:16} {:>8}", known.short, Size(known.bytes).to_string()));
+        KNOWN.iter().for_each(|known| note!("  {:16} {:>8}", known.short, Bytes(known.bytes)));
         return Ok(());
     }
     let width = rows.iter().map(|(name, ..)| name.len()).max().unwrap_or_default();
     let mut out = io::stdout().lock();
     writeln!(out, "{:width$}  {:>8}  STATUS", "NAME", "SIZE")?;
     for (name, bytes, status) in rows {
-        writeln!(out, "{name:width$}  {:>8}  {status}", Size(bytes).to_string())?;
+        writeln!(out, "{name:width$}  {:>8}  {status}", Bytes(bytes))?;
     }
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use std::io::{self, Write};
 
-use calla_store::{Installed, Origin, Progress, Size, Store};
+use calla_model::Bytes;
+use calla_store::{Installed, Origin, Progress, Store};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::terminal::{note, printable};
@@ -16,7 +17,7 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Installed { name, folder, bytes, origin } = fetch(&Store::from_environment()?, &args.name)?;
     let place = if origin == Origin::HuggingFaceCache { " in the Hugging Face cache" } else { "" };
-    note!("{name} ({}) is verified and ready{place}. Try `calla run --model {name}`.", Size(bytes));
+    note!("{name} ({}) is verified and ready{place}. Try `calla run --model {name}`.", Bytes(bytes));
     Ok(writeln!(io::stdout(), "{}", folder.display())?)
 }
 
@@ -51,7 +52,7 @@ impl Meter {
     fn advance(&mut self, stage: &'static str, done: u64, total: u64) {
         if stage != self.stage {
             self.bar.finish_and_clear();
-            note!("{stage} {} ({})", self.name, Size(total));
+            note!("{stage} {} ({})", self.name, Bytes(total));
             let template = "{wide_bar} {decimal_bytes} of {decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left";
             let style = ProgressStyle::with_template(template).expect("the template is valid");
             (self.stage, self.bar) = (stage, ProgressBar::new(total).with_style(style).with_position(done));

@@ -1,6 +1,7 @@
 //! `calla rm`: delete a pulled model.
 
-use calla_store::{Size, Store};
+use calla_model::Bytes;
+use calla_store::Store;
 
 use crate::terminal::note;
 
@@ -12,6 +13,6 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let (name, bytes) = Store::from_environment()?.remove(&args.name)?;
-    note!("Removed {name} ({})", Size(bytes));
+    note!("Removed {name} ({})", Bytes(bytes));
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! What can go wrong on a device.
 
-use std::fmt;
+pub use calla_model::Bytes;
 
 /// The result of a call to a device or a back end.
 pub type Result<T> = std::result::Result<T, Error>;
@@ -44,18 +44,4 @@ pub enum Error {
     /// The device failed, and the back end is of no further use.
     #[error("the device failed: {0}\nRun `calla doctor` to check it.")]
     Failed(String),
-}
-
-/// A size in bytes, shown in decimal units.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Bytes(pub u64);
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 as f64 {
-            bytes @ 1e9.. => write!(out, "{:.1} GB", bytes / 1e9),
-            bytes @ 1e6.. => write!(out, "{:.0} MB", bytes / 1e6),
-            bytes => write!(out, "{:.0} kB", bytes / 1e3),
-        }
-    }
 }

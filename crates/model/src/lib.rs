@@ -5,6 +5,7 @@
 
 mod assemble;
 mod blocks;
+mod bytes;
 pub mod fixture;
 mod load;
 mod matrix;
@@ -14,6 +15,7 @@ pub mod synthetic;
 mod tests;
 
 pub use blocks::{Attention, Block, Branch, DeltaNet, Dense, Experts, Layer, Model, Norm, Rope, SharedExpert};
+pub use bytes::Bytes;
 pub use load::{
     Bits, Checkpoint, Generation, LoadError, LoadOptions, check_config, decode_text, load, read_text, shard_names,
 };

@@ -5,9 +5,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use calla_model::LoadError;
+use calla_model::{Bytes, LoadError};
 
-use crate::{KNOWN, Size};
+use crate::KNOWN;
 
 /// A failure, with its cause and the way out.
 #[derive(Debug, thiserror::Error)]
@@ -93,7 +93,7 @@ pub enum StoreError {
          Make room (see `calla list` and `calla rm`), or set CALLA_HOME to a folder on another disk.",
         folder.display()
     )]
-    DiskFull { name: String, folder: PathBuf, needed: Size, free: Size },
+    DiskFull { name: String, folder: PathBuf, needed: Bytes, free: Bytes },
 
     #[error(
         "{file} arrived with the checksum {actual}, but the hub lists {expected}\n\

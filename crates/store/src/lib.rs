@@ -15,7 +15,6 @@ mod hub;
 mod manifest;
 mod names;
 mod pull;
-mod size;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -23,5 +22,4 @@ mod tests;
 pub use error::StoreError;
 pub use names::{FLAGSHIP, KNOWN, Known, STARTER, best_for};
 pub use pull::Progress;
-pub use size::Size;
 pub use store::{Installed, Origin, Store, Unusable};

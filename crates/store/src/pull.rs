@@ -2,10 +2,10 @@
 
 use std::{fs, path::Path};
 
-use calla_model::LoadError;
+use calla_model::{Bytes, LoadError};
 
 use crate::{
-    Installed, Size, Store, StoreError,
+    Installed, Store, StoreError,
     download::{Event, bytes_present, download, partial_name},
     error::At,
     hub::Remote,
@@ -158,8 +158,8 @@ fn check_disk(repository: &Repository, wanted: &[&Entry], staging: &Path) -> Res
         Ok(free) if missing > 0 && free < needed => Err(StoreError::DiskFull {
             name: repository.to_string(),
             folder: staging.into(),
-            needed: Size(needed),
-            free: Size(free),
+            needed: Bytes(needed),
+            free: Bytes(free),
         }),
         _ => Ok(()),
     }

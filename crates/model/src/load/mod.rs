@@ -29,7 +29,7 @@ use crate::{Model, assemble::assemble};
 /// The precision that unquantised matrices are given as they are read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Bits {
-    /// Routers keep 8 bits.
+    /// Routers, and an embedding that is also the head, keep 8 bits.
     Four = 4,
     /// Half the size of the original, and close to it.
     #[default]
@@ -76,9 +76,10 @@ pub fn load(folder: &Path, options: LoadOptions) -> Result<Checkpoint, LoadError
     let config = read_config(folder)?;
     let Family { shape, norm_epsilon, layout } = Family::read(&config)?;
     let tensors = Tensors::open(folder).map_err(|error| blame_gguf(folder, error))?;
-    let modules = Modules { tensors: &tensors, layout: layout(&shape, &tensors), norm_epsilon, bits: options.bits };
+    let layout = layout(&shape, &tensors);
+    let modules = Modules { tensors: &tensors, layout, norm_epsilon, bits: options.bits, tied: shape.tied };
     let model = assemble(&shape, &modules)?;
-    modules.refuse_leftovers(shape.tied)?;
+    modules.refuse_leftovers()?;
     Ok(Checkpoint { model, generation: Generation::read(folder, &config, shape.vocabulary)? })
 }
 

@@ -15,14 +15,15 @@ pub(super) struct Modules<'a> {
     pub layout: Layout,
     pub norm_epsilon: f32,
     pub bits: Bits,
+    pub tied: bool,
 }
 
 impl Modules<'_> {
     /// A bias, a rotation or a further layer that went unread would turn into fluent nonsense.
-    pub fn refuse_leftovers(&self, tied: bool) -> Result<(), LoadError> {
+    pub fn refuse_leftovers(&self) -> Result<(), LoadError> {
         let Layout { body, head, .. } = self.layout;
         let mut ours = ["layers", "embed_tokens", "norm"].map(|module| format!("{body}.{module}.")).to_vec();
-        ours.extend((!tied).then(|| format!("{head}.")));
+        ours.extend((!self.tied).then(|| format!("{head}.")));
         // Old Llama files store the RoPE frequencies, which follow from the config.
         let mut leftovers = self.tensors.untaken().filter(|name| !name.ends_with(".rotary_emb.inv_freq"));
         match leftovers.find(|name| ours.iter().any(|module| name.starts_with(module))) {
@@ -99,8 +100,9 @@ impl Weights for Modules<'_> {
             MatrixRole::Dense(part) => in_layer(&format!("mlp.{}", projection(part))),
             MatrixRole::Shared(part) => in_layer(&format!("mlp.shared_expert.{}", projection(part))),
         };
-        // A router is tiny, and its rounding picks other experts.
-        self.linear(&module, &size, if role.routes() { self.bits.max(Bits::Eight) } else { self.bits })
+        // A router's rounding picks other experts, and a tied embedding's counts on the way in and on the way out.
+        let delicate = role.routes() || role == MatrixRole::Embedding && self.tied;
+        self.linear(&module, &size, if delicate { self.bits.max(Bits::Eight) } else { self.bits })
     }
 
     fn experts(

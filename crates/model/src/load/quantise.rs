@@ -78,9 +78,10 @@ impl Grid {
         lesser(greater((value - self.bias) * self.inverse_scale, 0.0), self.top)
     }
 
-    /// Gives each value its nearest code, then returns the least-squares grid for those codes, with the part
-    /// of the values' variance that it explains. `mean` is the values' mean.
-    fn refit(self, values: &[Lanes], mean: f32) -> (Self, f32) {
+    /// Each lane's sums of the nearest codes, of their squares, and of their products with `value - mean`.
+    // Inlined, the compiler vectorises across the searches instead of the lanes, which is slower.
+    #[inline(never)]
+    fn moments(&self, values: &[Lanes], mean: f32) -> [Lanes; 3] {
         let (mut sum, mut squares, mut products) = ([0.0; LANES], [0.0; LANES], [0.0; LANES]);
         for values in values {
             let codes: Lanes = from_fn(|lane| self.position(values[lane]) + ROUNDER - ROUNDER);
@@ -88,6 +89,13 @@ impl Grid {
             squares = from_fn(|lane| squares[lane] + codes[lane] * codes[lane]);
             products = from_fn(|lane| products[lane] + codes[lane] * (values[lane] - mean));
         }
+        [sum, squares, products]
+    }
+
+    /// Gives each value its nearest code, then returns the least-squares grid for those codes, with the part
+    /// of the values' variance that it explains. `mean` is the values' mean.
+    fn refit(self, values: &[Lanes], mean: f32) -> (Self, f32) {
+        let [sum, squares, products] = self.moments(values, mean);
         let mean_code = total(sum) / (values.len() * LANES) as f32;
         let (variance, covariance) = (total(squares) - total(sum) * mean_code, total(products));
         let scale = if variance > 0.0 { covariance / variance } else { self.scale };
@@ -115,8 +123,8 @@ fn range(values: &[Lanes]) -> (f32, f32) {
     (extreme(lesser), extreme(greater))
 }
 
-fn total(lanes: Lanes) -> f32 {
-    lanes.iter().sum()
+fn total([a, b, c, d, e, f, g, h]: Lanes) -> f32 {
+    ((a + e) + (c + g)) + ((b + f) + (d + h))
 }
 
 // `f32::min` and `f32::max` spend extra instructions on NaN.

@@ -64,12 +64,14 @@ fn the_format_follows_the_bits_and_the_columns() {
 }
 
 #[test]
-fn routers_keep_eight_bits_and_quantised_files_stay_as_they_are() {
+fn routers_and_tied_embeddings_keep_eight_bits_and_quantised_files_stay_as_they_are() {
     let (model, _) = loaded(&Fixture::new(&hf_qwen()), Bits::Four);
     let formats = |model: &Model| matrices(model).into_iter().map(Matrix::format).collect::<Vec<_>>();
     assert_eq!(formats(&model), formats(&qwen().model()));
+    let (model, _) = loaded(&Fixture::new(&in_format(Recipe::small_llama(), Format::Bf16)), Bits::Four);
+    assert_eq!(formats(&model)[..2], [8, 4].map(|bits| Format::Affine { bits, group: 64 }));
     let (model, _) = loaded(&Fixture::new(&Recipe::small_llama()), Bits::Four);
-    assert_eq!(model.embedding.format(), Format::Affine { bits: 8, group: 64 });
+    assert_eq!(formats(&model), formats(&Recipe::small_llama().model()));
 }
 
 #[test]

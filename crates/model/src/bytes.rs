@@ -3,10 +3,10 @@
 use std::fmt;
 
 /// A number of bytes, shown in decimal units as the hub shows them: `19.5 GB`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Size(pub u64);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Bytes(pub u64);
 
-impl fmt::Display for Size {
+impl fmt::Display for Bytes {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bytes = self.0 as f64;
         out.pad(&match self.0 {
