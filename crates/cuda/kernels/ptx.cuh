@@ -88,18 +88,10 @@ INLINE f16x2 transpose_matrix(f16x2 pair) {
 }
 
 // Starts a 16-byte copy from global to shared memory. If not `present` it reads nothing and writes zeros.
+// Give it no L2 cache hint: for sm_90, NVRTC 13.0 can then emit an illegal instruction.
 INLINE void copy_async(void* to, const void* from, bool present = true) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
                "r"(present ? 16 : 0)
-               : "memory");
-}
-
-// The same for bytes that are read once, which should not push others out of L2.
-INLINE void copy_async_streaming(void* to, const void* from) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
-               "l"(policy)
                : "memory");
 }
 

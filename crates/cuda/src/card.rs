@@ -32,7 +32,12 @@ impl Card {
             self.portable = true;
             self.shared_bytes = self.shared_bytes.min(CONSUMER_SHARED_BYTES);
         }
-        for setting in env::var("CALLA_CUDA_TUNE").unwrap_or_default().split(',').filter(|text| !text.is_empty()) {
+        self.with_tuning(&env::var("CALLA_CUDA_TUNE").unwrap_or_default())
+    }
+
+    /// Overrides the knobs that `settings`, as `name=value,...`, names.
+    pub fn with_tuning(mut self, settings: &str) -> Self {
+        for setting in settings.split(',').filter(|text| !text.is_empty()) {
             match setting.split_once('=').and_then(|(name, value)| Some((name, value.parse().ok()?))) {
                 Some((name, value)) => _ = self.tuning.insert(name.to_owned(), value),
                 None => eprintln!("CALLA_CUDA_TUNE: ignoring {setting:?}, which is not name=number"),

@@ -22,8 +22,8 @@ use std::sync::Arc;
 use calla_backend::{Backend, Bytes, Capacity, Device, Footprint, Precision, Result};
 use calla_model::Model;
 
+pub use crate::backend::CudaBackend;
 use crate::{
-    backend::CudaBackend,
     compile::Nvrtc,
     driver::{Context, Ptr},
     plan::Plan,

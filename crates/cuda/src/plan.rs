@@ -31,6 +31,7 @@ pub struct Plan {
     pub library: Library,
     pub uploads: Uploads,
     pub weight_bytes: usize,
+    pub scratch_start: usize,
     pub total_bytes: usize,
 }
 
@@ -41,12 +42,13 @@ impl Plan {
         let (weights, uploads) = Weights::place(model, &mut arena)?;
         let weight_bytes = arena.used();
         let cache = Cache::place(&weights, capacity, &mut arena);
+        let scratch_start = arena.used();
         let decode = Decode::plan(&weights, &cache, card, &mut arena, &mut library);
         let prefill = Prefill::plan(&weights, &cache, capacity, card, &mut arena, &mut library);
         let sampler = Sampler::plan(model.vocabulary(), &decode.scratch, &cache, &mut arena, &mut library);
         let chunk_tokens = arena.take::<u32>(capacity.step_tokens);
         let programs = Programs { decode, prefill, sampler, weights, cache, chunk_tokens };
-        Ok(Self { programs, library, uploads, weight_bytes, total_bytes: arena.used() })
+        Ok(Self { programs, library, uploads, weight_bytes, scratch_start, total_bytes: arena.used() })
     }
 
     /// The plan's sizes, given the capacity that it was made for.

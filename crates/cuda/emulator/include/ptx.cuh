@@ -82,7 +82,6 @@ INLINE void copy_async(void* to, const void* from, bool present = true) {
   emulator::start_copy(to, from, 16, present ? 16 : 0);
 }
 
-INLINE void copy_async_streaming(void* to, const void* from) { copy_async(to, from); }
 INLINE void commit_copies() { emulator::commit_copies(); }
 
 template <int PENDING>

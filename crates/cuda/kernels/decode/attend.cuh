@@ -119,7 +119,7 @@ INLINE void store_split(int member, float* partial, float2* totals) {
   }
 }
 
-KERNEL __launch_bounds__(THREADS) attend(const __grid_constant__ Block block, u64* times) {
+KERNEL attend(const __grid_constant__ Block block, u64* times) {
   constexpr int WARP_HEADS = ceil_div(BUNDLE, WARPS);
   const int split = blockIdx.x, splits = gridDim.x, row = blockIdx.z, warp = warp_index(), lane = lane_index();
   const int kv_head = blockIdx.y / BUNDLES, skipped = blockIdx.y % BUNDLES * BUNDLE;

@@ -9,7 +9,7 @@
 #include "decode/step.cuh"
 
 constexpr int PAGE_TOKENS = 64, GROUP = HEADS / KV_HEADS, LANE_DIMS = DIM / 32, WARPS = THREADS / 32;
-constexpr int QUERY_STRIDE = DIM * (1 + GATED), KEYS_AT = HEADS * QUERY_STRIDE, VALUES_AT = KEYS_AT + KV_HEADS * DIM;
+constexpr int QUERY_STRIDE = DIM * (1 + GATED);
 constexpr float SCALE = SCORE_SCALE * LOG2_E;
 
 struct Block {

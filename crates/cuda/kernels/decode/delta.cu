@@ -173,8 +173,7 @@ INLINE void finish_tokens(Exchange& shared, const Row& run, const Memory& memory
   }
 }
 
-KERNEL __launch_bounds__(THREADS)
-delta_rule(const Batch* batch, Memory slots, Parameters parameters, const float* projected, f16* out, u64* times) {
+KERNEL delta_rule(const Batch* batch, Memory slots, Parameters parameters, const float* projected, f16* out, u64* times) {
   __shared__ Exchange shared;
   const int row = blockIdx.y;
   reach<STARTED>(times);
@@ -191,7 +190,7 @@ delta_rule(const Batch* batch, Memory slots, Parameters parameters, const float*
 // Applies a slot's log in every block, before the slot is copied or prefilled.
 //
 //   launch  grid (VALUE_HEADS, DeltaNet blocks)
-KERNEL __launch_bounds__(THREADS) settle(Memory first_block, int kept) {
+KERNEL settle(Memory first_block, int kept) {
   State state;
   if (warp_index() < STATE_WARPS) state.settle(first_block.moved((u64)blockIdx.y * BLOCK_BYTES), blockIdx.x, kept, false);
 }

@@ -45,8 +45,7 @@ static_assert(RELEASE >= READY, "the next kernel reads the logits before it wait
 // inner = silu(gate norm(h)) * up norm(h)
 //
 //   launch  grid (blocks of the tiling, TOP, rows)
-KERNEL __launch_bounds__(THREADS)
-experts_gate_up(const u8* matrices, Residual residual, Routing routing, f16* inner, u64* times) {
+KERNEL experts_gate_up(const u8* matrices, Residual residual, Routing routing, f16* inner, u64* times) {
   constexpr int WIDTH = Routed::TILES * 8;
   __shared__ int expert;
   __shared__ float factor;
@@ -78,7 +77,7 @@ static_assert(WARPS * (RING_BYTES + Routed::SUM_STRIDE * 4) <= SHARED_BYTES, "se
 // h += the weighted sum of each expert's down projection. Each warp has one expert or a part of one.
 //
 //   launch  grid (blocks of the tiling, rows)
-KERNEL __launch_bounds__(THREADS) experts_down(const u8* matrices, const u8* shared_matrix, Routing routing,
+KERNEL experts_down(const u8* matrices, const u8* shared_matrix, Routing routing,
                                                const f16* inner, const f16* shared_inner, Residual residual, u64* times) {
   __shared__ int experts[TOP];
   __shared__ float weights[TOP + 1];

@@ -7,6 +7,7 @@
 #pragma once
 
 constexpr int SPLIT_WARPS = WARPS - 1, WARP_SPLITS = ceil_div(MOST_SPLITS, SPLIT_WARPS);
+constexpr int KEYS_AT = HEADS * QUERY_STRIDE, VALUES_AT = KEYS_AT + KV_HEADS * DIM;
 
 // A softmax's numerator for one dim and its denominator, both divided by 2^largest.
 struct Weighted {
@@ -66,7 +67,7 @@ INLINE Weighted add_own_tokens(const Block& block, u64* times) {
   return all;
 }
 
-KERNEL __launch_bounds__(THREADS) merge(const __grid_constant__ Block block, int splits, f16* out, u64* times) {
+KERNEL merge(const __grid_constant__ Block block, int splits, f16* out, u64* times) {
   __shared__ float shared[WARPS][3][32];
   const int head = blockIdx.y, row = blockIdx.z, warp = warp_index(), lane = lane_index(), dim = 32 * blockIdx.x + lane;
   reach<STARTED>(times);

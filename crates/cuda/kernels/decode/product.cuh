@@ -120,7 +120,7 @@ class WarpProduct {
       if (slice < SLICES && first_tile + tile < tiles && group < groups) {
         UNROLL for (int at = 0; at < T::UNIT_BYTES; at += 512) {
           if (at + 512 <= T::UNIT_BYTES || at + lane_index() * 16 < T::UNIT_BYTES)
-            copy_async_streaming(to + tile * T::UNIT_BYTES + at, from + tile * T::GROUPS * T::UNIT_BYTES + at);
+            copy_async(to + tile * T::UNIT_BYTES + at, from + tile * T::GROUPS * T::UNIT_BYTES + at);
         }
       }
       if constexpr (UNITS_A_COMMIT > 0) {

@@ -15,7 +15,9 @@ INLINE void from_residual(const u8* matrix, int block, const Residual& residual,
   BlockProduct<T, ROW_LIMIT> product(matrix, block);
   await_input(times);
   WarpInput<T, ROW_LIMIT> input(residual.weighted, warp_index(), rows);
-  for (int row = WARPS - 1 - warp_index(); row < rows; row += WARPS) {
+  UNROLL for (int first = 0; first < ROW_LIMIT; first += WARPS) {
+    const int row = first + WARPS - 1 - warp_index();
+    if (row >= rows) break;
     const float factor = norm_factor(residual, row, blockIdx.x == 0);
     if (lane_index() == 0) factors[row] = factor;
   }
@@ -25,20 +27,19 @@ INLINE void from_residual(const u8* matrix, int block, const Residual& residual,
 
 #if defined(PROJECT)
 // out[row][16 * tiles] = matrix norm(h)
-KERNEL __launch_bounds__(THREADS) project(const u8* matrix, Residual residual, int rows, float* out, u64* times) {
+KERNEL project(const u8* matrix, Residual residual, int rows, float* out, u64* times) {
   from_residual<Matrix, StoreNormed>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * TILE_ROWS, times);
 }
 
 #elif defined(GATE_UP)
 // out[row][width] = silu(gate norm(h)) * up norm(h)
-KERNEL __launch_bounds__(THREADS) gate_up(const u8* matrix, Residual residual, int rows, f16* out, u64* times) {
+KERNEL gate_up(const u8* matrix, Residual residual, int rows, f16* out, u64* times) {
   from_residual<Matrix, StoreSwiGlu>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * 8, times);
 }
 
 #elif defined(ROUTE)
 // The router's logits in the first blocks, and in the others the shared expert's gate and up, which need no routing.
-KERNEL __launch_bounds__(THREADS)
-route(const u8* router, const u8* shared, Residual residual, int rows, float* logits, f16* out, u64* times) {
+KERNEL route(const u8* router, const u8* shared, Residual residual, int rows, float* logits, f16* out, u64* times) {
   using Shared = TILING(SHARED);
   if (blockIdx.x < Matrix::BLOCKS)
     from_residual<Matrix, StoreNormed>(router, blockIdx.x, residual, rows, logits, Matrix::TILES * TILE_ROWS, times);
@@ -48,7 +49,7 @@ route(const u8* router, const u8* shared, Residual residual, int rows, float* lo
 
 #elif defined(ADD_BACK)
 // h += matrix x
-KERNEL __launch_bounds__(THREADS) add_back(const u8* matrix, const f16* x, int rows, Residual residual, u64* times) {
+KERNEL add_back(const u8* matrix, const f16* x, int rows, Residual residual, u64* times) {
   if (ROW_LIMIT == 1) rows = 1;
   reach<STARTED>(times);
   BlockProduct<Matrix, ROW_LIMIT> product(matrix, blockIdx.x);

@@ -2,6 +2,7 @@
 
 mod probe;
 mod step;
+mod tuning;
 
 use std::{collections::VecDeque, sync::Arc, thread};
 
@@ -17,8 +18,9 @@ use crate::{
     plan::{Plan, Programs},
 };
 
-/// The fields are dropped in this order: the stream waits for its work, and only then is anything freed.
+/// A model on the GPU.
 pub struct CudaBackend {
+    // First, so that dropping waits for its work before anything is freed.
     stream: Stream,
     programs: Programs,
     unread: VecDeque<(Mailbox, Vec<PendingRun>)>,
@@ -28,13 +30,13 @@ pub struct CudaBackend {
     page_tables: Vec<Vec<Page>>,
     final_norm: Norm,
     profile: Option<Profile>,
-    _memory: Buffer,
+    memory: Buffer,
     context: Arc<Context>,
 }
 
 impl CudaBackend {
     /// Compiles the kernels while the weights are repacked and uploaded.
-    pub fn load(
+    pub(crate) fn load(
         context: &Arc<Context>,
         nvrtc: &Nvrtc,
         model: &Model,
@@ -43,13 +45,13 @@ impl CudaBackend {
     ) -> Result<Self> {
         context.enter()?;
         let memory = Buffer::new(context, Plan::new(model, capacity, &context.card, Ptr::NULL)?.total_bytes)?;
-        let Plan { mut programs, library, uploads, weight_bytes, total_bytes } =
+        let Plan { mut programs, library, uploads, weight_bytes, total_bytes, .. } =
             Plan::new(model, capacity, &context.card, memory.at)?;
         let stream = Stream::new(context)?;
         stream.clear(memory.at.add::<u8>(weight_bytes), total_bytes - weight_bytes)?;
         probe::free_routing(&stream, &programs.decode.scratch)?;
         thread::scope(|scope| {
-            let compiling = scope.spawn(|| library.build(context, nvrtc));
+            let compiling = scope.spawn(|| library.build(context, &context.card, nvrtc));
             uploads.run(context, progress).and(compiling.join().expect("compiling does not panic"))
         })?;
         programs.decode.prepare(&stream, 1, false)?;
@@ -62,7 +64,7 @@ impl CudaBackend {
             page_tables: vec![Vec::new(); capacity.slots],
             final_norm: model.final_norm.clone(),
             profile: None,
-            _memory: memory,
+            memory,
             context: Arc::clone(context),
         })
     }

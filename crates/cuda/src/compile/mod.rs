@@ -49,6 +49,14 @@ impl Spec {
         self.with("SHARED_BYTES", bytes)
     }
 
+    /// Limits each thread's registers to `wanted`, or to what lets one block run if that is fewer.
+    pub fn registers(mut self, wanted: usize) -> Self {
+        // Each quarter of a processor has 512 registers for each lane, and gives them out in eights.
+        let fitting = 512 / self.threads.div_ceil(128) / 8 * 8;
+        self.constants.push(format!("--maxrregcount={}", wanted.min(fitting).min(255)));
+        self
+    }
+
     /// Names it in profiles, in place of its entry.
     pub fn label(mut self, label: &'static str) -> Self {
         self.label = label;
@@ -99,10 +107,10 @@ impl Library {
     }
 
     /// Compiles every kernel that is not cached on disk, and loads them all.
-    pub fn build(&self, context: &Arc<Context>, nvrtc: &Nvrtc) -> Result<()> {
+    pub fn build(&self, context: &Arc<Context>, card: &Card, nvrtc: &Nvrtc) -> Result<()> {
         let sources = Sources::find()?;
         self.for_each_module(|file, kernels| {
-            let cubin = disk::cubin(nvrtc, &sources.module(file), &kernels[0].0.0.options(&context.card))?;
+            let cubin = disk::cubin(nvrtc, &sources.module(file), &kernels[0].0.0.options(card))?;
             context.enter()?;
             for Kernel(kernel) in kernels {
                 let _ = kernel.1.set(Function::load(context, &cubin, kernel.0.entry, kernel.0.shared_bytes)?);

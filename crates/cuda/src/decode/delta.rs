@@ -36,7 +36,7 @@ impl Schedule<'_> {
 
 /// The kernel that applies a slot's log.
 pub fn settle(block: &Delta, cache: &Cache) -> Spec {
-    spec("settle", block, cache).with("RELEASE", Release::Done as usize)
+    spec("settle", block, cache).with("RELEASE", Release::Done as usize).registers(usize::MAX)
 }
 
 fn spec(entry: &'static str, block: &Delta, cache: &Cache) -> Spec {

@@ -59,7 +59,7 @@ impl Decode {
         let programs: Vec<_> = (1..=MAX_ROWS).map(program).collect();
         let [embed, resume] = ["embed", "resume"].map(|entry| {
             let spec = Spec::new("decode/enter.cu", entry, 1024).with("RELEASE", Release::Done as usize);
-            library.kernel(spec.with("HIDDEN", weights.hidden()).with("BITS", weights.embedding.bits))
+            library.kernel(spec.with("HIDDEN", weights.hidden()).with("EMBEDDING_BITS", weights.embedding.bits))
         });
         Self {
             times: arena.take::<profile::Moments>(programs[0].calls.len()),

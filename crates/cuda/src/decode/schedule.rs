@@ -107,6 +107,7 @@ impl Schedule<'_> {
         let pace = if self.card.overlaps_kernels() { self.tuned(manner, "pace", manner.pace) } else { 0 };
         let spec = spec
             .label(manner.label)
+            .registers(self.tuned(manner, "registers", 255))
             .with("HIDDEN", self.weights.hidden())
             .with("PACE", pace)
             .with("RELEASE", self.tuned(manner, "release", manner.release as usize));

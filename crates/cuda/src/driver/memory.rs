@@ -53,6 +53,8 @@ pub struct Buffer {
     context: Arc<Context>,
     /// Its first byte.
     pub at: Ptr,
+    /// Its size.
+    pub bytes: usize,
 }
 
 impl Buffer {
@@ -61,7 +63,7 @@ impl Buffer {
         let mut at = 0;
         // SAFETY: the call writes one address.
         allocated("the GPU", bytes, unsafe { sys::cuMemAlloc_v2(&mut at, bytes.max(1)) })?;
-        Ok(Self { context: Arc::clone(context), at: Ptr(at) })
+        Ok(Self { context: Arc::clone(context), at: Ptr(at), bytes })
     }
 }
 

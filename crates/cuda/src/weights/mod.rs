@@ -4,7 +4,7 @@ mod pack;
 mod place;
 mod upload;
 
-pub use pack::{GROUP_COLUMNS, Packed, TILE_ROWS};
+pub use pack::{Packed, TILE_ROWS};
 pub use upload::Uploads;
 
 use crate::driver::Ptr;
