@@ -41,6 +41,23 @@ INLINE void copy_bulk(void* to, const void* from, u32 bytes, u64* barrier) {
       : "memory");
 }
 
+// The same for bytes that are read once, which should not push others out of L2.
+INLINE void copy_bulk_streaming(void* to, const void* from, u32 bytes, u64* barrier) {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  asm volatile(
+      "mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%3], %2;\n"
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::"r"(
+          shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(barrier)), "l"(policy)
+      : "memory");
+}
+
+// Starts bringing a multiple of 16 bytes into L2.
+INLINE void prefetch_bulk(const void* from, u32 bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
+}
+
 // Orders ordinary accesses to shared memory before those of `wgmma` and `copy_bulk`.
 INLINE void fence_async_shared() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 

@@ -43,6 +43,17 @@ INLINE f16x2 fma_f16x2(f16x2 a, f16x2 b, f16x2 c) {
   return sum;
 }
 
+// One half of a pair in both places. Written so, it costs no instruction in an f16x2 operand.
+INLINE f16x2 first_twice(f16x2 pair) {
+  asm("{\n.reg .b16 first, second;\nmov.b32 {first, second}, %0;\nmov.b32 %0, {first, first};\n}" : "+r"(pair));
+  return pair;
+}
+
+INLINE f16x2 second_twice(f16x2 pair) {
+  asm("{\n.reg .b16 first, second;\nmov.b32 {first, second}, %0;\nmov.b32 %0, {second, second};\n}" : "+r"(pair));
+  return pair;
+}
+
 // (value & mask) | bits, in one instruction.
 INLINE u32 and_or(u32 value, u32 mask, u32 bits) {
   u32 result;
@@ -95,6 +106,8 @@ INLINE void copy_async(void* to, const void* from, bool present = true) {
                : "memory");
 }
 
+INLINE void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
+
 INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most PENDING of this thread's committed groups are in flight.
@@ -118,6 +131,13 @@ INLINE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+}
+
+// Makes the compiler work out an address here. It would otherwise leave that until the load, after any wait.
+template <class T>
+INLINE T* pinned(T* pointer) {
+  asm volatile("" : "+l"(pointer));
+  return pointer;
 }
 
 INLINE u64 nanoseconds() {

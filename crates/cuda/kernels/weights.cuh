@@ -30,6 +30,10 @@ struct Unit {
       words[4 * plane] = loaded.x, words[4 * plane + 1] = loaded.y;
       words[4 * plane + 2] = loaded.z, words[4 * plane + 3] = loaded.w;
     }
+    load_affine(unit);
+  }
+
+  INLINE void load_affine(const u8* unit) {
     if constexpr (BITS < 16) {
       const uint2 loaded = ((const uint2*)(unit + PLANES * 512))[lane_index() / 4];
       affine[0] = loaded.x, affine[1] = loaded.y;
@@ -46,7 +50,7 @@ struct Unit {
         const f16x2 offset = BITS == 4 && i % 2 ? 0x54005400 : 0x64006400;
         const f16x2 code = sub_f16x2(and_or(word(step, i), mask(i), offset), offset);
         const f16x2 pair = affine[i % 2];
-        a[i] = fma_f16x2(code, __byte_perm(pair, 0, 0x1010), __byte_perm(pair, 0, 0x3232));
+        a[i] = fma_f16x2(code, first_twice(pair), second_twice(pair));
       }
     }
   }

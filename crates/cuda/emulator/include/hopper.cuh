@@ -72,3 +72,9 @@ EMULATED_INLINE void wgmma_from_shared(float (&d)[8][4], u32 a, u32 b, bool add,
   emulator::Product operands = {d, nullptr, {64, panel_descriptor(a), panel_descriptor(b), false, add}};
   meet(emulator::WGMMA, emulator::WHOLE_WARP, &operands, line);
 }
+
+INLINE void copy_bulk_streaming(void* to, const void* from, u32 bytes, u64* barrier) {
+  copy_bulk(to, from, bytes, barrier);
+}
+
+INLINE void prefetch_bulk(const void*, u32) {}

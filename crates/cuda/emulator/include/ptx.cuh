@@ -50,6 +50,9 @@ INLINE f16x2 sub_f16x2(f16x2 a, f16x2 b) {
   return emulator::round_pair(emulator::widen_pair(a) - emulator::widen_pair(b));
 }
 
+INLINE f16x2 first_twice(f16x2 pair) { return (pair & 0xffff) * 0x10001; }
+INLINE f16x2 second_twice(f16x2 pair) { return (pair >> 16) * 0x10001; }
+
 INLINE f16x2 fma_f16x2(f16x2 a, f16x2 b, f16x2 c) {
   using namespace emulator;
   return round_pair(fma_to_odd(widen_pair(a), widen_pair(b), widen_pair(c)));
@@ -100,3 +103,10 @@ INLINE void await_previous_kernel() {
 }
 
 INLINE u64 nanoseconds() { return emulator::nanoseconds(); }
+
+template <class T>
+INLINE T* pinned(T* pointer) {
+  return pointer;
+}
+
+INLINE void prefetch_line(const void*) {}

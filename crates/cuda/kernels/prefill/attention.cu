@@ -167,7 +167,7 @@ INLINE void pass_turn(int warpgroup) {
 #endif
 }
 
-KERNEL __launch_bounds__(THREADS, 1) attend(f16* heads, const f16* projected, const f16* keys, const f16* values,
+KERNEL __launch_bounds__(THREADS, RESIDENT) attend(f16* heads, const f16* projected, const f16* keys, const f16* values,
                                             const u32* pages, f16* partials, float* masses, int position,
                                             int tokens) {
   follow_previous_kernel();

@@ -2,16 +2,14 @@
 #include "prefill/delta.cuh"
 
 constexpr float UNIT_EPSILON = 1e-6f;
-constexpr int LOWER_STRIDE = CHUNK + 8;
 
 struct Inputs {
   const f16* projected;
   const float *ring, *taps;
   int position, first, end;  // `first` is the chunk's
 
-  // Calls `emit(i, values)` for a thread's eight tokens, with eight dims of the head that starts at `column`.
-  template <class Emit>
-  INLINE void convolve(int column, Emit emit) const {
+  // A thread's eight dims of eight tokens, of the head that starts at `column`; if `unit`, scaled to unit length.
+  INLINE void convolve(uint4 (&rounded)[8], int column, bool unit) const {
     const int channel = column + threadIdx.x % 16 * 8, token = first + threadIdx.x / 16 * 8;
     uint4 raw[8 + TAPS - 1];
     UNROLL for (int i = 0; i < 8 + TAPS - 1; i++) {
@@ -30,7 +28,9 @@ struct Inputs {
         const float4 tap = weights[dim];
         out[dim] = silu(tap.x * a[dim] + tap.y * b[dim] + tap.z * c[dim] + tap.w * out[dim]);
       }
-      emit(i, out);
+      const float scale = rsqrtf(warp_sum<16>(out.squares()) + UNIT_EPSILON);
+      out.scale(unit ? scale : 1.0f);
+      rounded[i] = out.halves();
     }
   }
 };
@@ -64,56 +64,80 @@ INLINE void make_gates(const Inputs& inputs, int head, float rate, float bias, G
   }
 }
 
-// A warp's 16 rows of `panels` times the keys.
-INLINE void times_keys(float (&products)[1][8][4], const u8* panels, const u8* keys) {
-  UNROLL for (int step = 0; step < DIM / 16; step++) {
-    f16x2 a[1][4];
-    load_operand(a[0], panels, warp_index() * 16, step);
-    warp_product<false>(products, a, keys, step, step > 0);
+// Eight rows of eight halves become their columns.
+INLINE uint4 column_of(const uint4 (&rows)[8], int column) {
+  u32 pairs[4];
+  UNROLL for (int i = 0; i < 4; i++) {
+    const auto word = [&](const uint4& row) { return column < 4 ? (column < 2 ? row.x : row.y) : (column < 6 ? row.z : row.w); };
+    pairs[i] = __byte_perm(word(rows[2 * i]), word(rows[2 * i + 1]), column % 2 ? 0x7632 : 0x5410);
   }
+  return make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
 }
 
-// Calls `store(row, column, pair)` with the products, each times the decay between its two tokens.
-template <class Store>
-INLINE void apply_decay(const float (&products)[8][4], const Gates& gates, Store store) {
+// Where a thread's pair of columns in 8n..8n + 8 lies, in row `half` of its two of a 64 x 64 matrix.
+INLINE f16x2* own_pair(u8* panel, int half, int n) {
+  const int first = panel_offset(warp_index() * 16 + lane_index() / 4, 0) + lane_index() % 4 * 4;
+  return (f16x2*)(panel + (first ^ 16 * n) + 8 * half * PANEL_ROW_BYTES);
+}
+
+// Writes P, and M = -strictly_lower(diag(beta) (K K^T * D)), so that T = inverse(I - M) diag(beta).
+INLINE void apply_decay(const KeyChunk& panels, const Gates& gates, u8* m, u8* p) {
+  float products[2][8][4] = {};
+  _Pragma("unroll 1") for (int step = 0; step < DIM / 16; step++) {
+    f16x2 a[2][4];
+    load_operand(a[0], panels.keys, warp_index() * 16, step);
+    load_operand(a[1], panels.queries, warp_index() * 16, step);
+    warp_product<false>(products, a, panels.keys, step, true);
+  }
   UNROLL for (int half = 0; half < 2; half++) {
-    const int row = warp_index() * 16 + 8 * half + lane_index() / 4;
-    const float row_g = gates.g[row];
+    const int row = warp_index() * 16 + 8 * half + lane_index() / 4, below = row - lane_index() % 4 * 2;
+    const float g = gates.g[row], beta = gates.beta[row];
     UNROLL for (int n = 0; n < 8; n++) {
-      const int column = 8 * n + lane_index() % 4 * 2;
-      const float2 column_g = *(const float2*)(gates.g + column);
-      store(row, column, make_float2(products[n][2 * half] * fast_exp2(-fabsf(row_g - column_g.x)),
-                                     products[n][2 * half + 1] * fast_exp2(-fabsf(row_g - column_g.y))));
+      const float2 column_g = ((const float2*)gates.g)[4 * n + lane_index() % 4];
+      const float first = 8 * n <= below ? fast_exp2(g - column_g.x) : 0.0f;
+      const float second = 8 * n < below ? fast_exp2(g - column_g.y) : 0.0f;
+      const float *kk = products[0][n] + 2 * half, *qk = products[1][n] + 2 * half;
+      *own_pair(p, half, n) = to_f16x2(first * qk[0], second * qk[1]);
+      // The diagonal is left in, and never read.
+      *own_pair(m, half, n) = to_f16x2(-beta * first * kk[0], -beta * second * kk[1]);
     }
   }
 }
 
-// Forward substitution through rows FROM..TO. For j < i, `lower[j][i]` is entry (i, j) of the matrix to invert.
-template <int FROM, int TO>
-INLINE void substitute(float (&x)[CHUNK], const float* lower) {
-  UNROLL for (int j = FROM; j < TO; j++) {
-    UNROLL for (int i = (j + 1) / 4 * 4; i < CHUNK; i += 4) {
-      const float4 entries = *(const float4*)(lower + j * LOWER_STRIDE + i);
-      if (i > j) x[i] -= entries.x * x[j];
-      if (i + 1 > j) x[i + 1] -= entries.y * x[j];
-      if (i + 2 > j) x[i + 2] -= entries.z * x[j];
-      x[i + 3] -= entries.w * x[j];
+// A warp replaces its 16 x 16 block B on M's diagonal by inverse(I - B). A lane finds a column by forward substitution.
+INLINE void invert_diagonal(u8* m) {
+  const int first = 16 * warp_index(), column = lane_index() % 16;
+  float x[16];
+  __syncwarp();
+  UNROLL for (int i = 0; i < 16; i++) {
+    x[i] = i == column ? 1.0f : 0.0f;
+    UNROLL for (int j = 0; j < i; j += 8) {
+      const Eight entries = Eight::at((const f16*)(m + panel_offset(first + i, (first + j) / 8)));
+      UNROLL for (int k = j; k < least(j + 8, i); k++) x[i] += entries[k - j] * x[k];
     }
-    __syncwarp();  // or the compiler loads many rows ahead, and runs out of registers
   }
+  __syncwarp();
+  if (lane_index() >= 16) return;
+  UNROLL for (int i = 0; i < 16; i++) ((f16*)(m + panel_offset(first + i, (first + column) / 8)))[column % 8] = to_f16(x[i]);
 }
 
-// A thread makes one column of T, in f32.
-INLINE void invert(const float* lower, const Gates& gates, u8* transposed_t) {
-  const int column = threadIdx.x % CHUNK;
-  float x[CHUNK];
-  UNROLL for (int i = 0; i < CHUNK; i++) x[i] = i == column ? gates.beta[column] : 0.0f;
-  if (uniform(column) < CHUNK / 2) substitute<0, CHUNK / 2>(x, lower);
-  substitute<CHUNK / 2, CHUNK>(x, lower);
-  UNROLL for (int piece = 0; piece < 8; piece++) {
-    Eight values;
-    UNROLL for (int i = 0; i < 8; i++) values[i] = x[8 * piece + i];
-    values.store((f16*)(transposed_t + panel_offset(column, piece)));
+// A warp finds its 16 rows of T^T (I - M)^T = diag(beta), by substitution over blocks of 16 columns.
+INLINE void solve(const u8* m, const Gates& gates, u8* transposed_t) {
+  const int row = warp_index() * 16 + lane_index() / 4, pair = lane_index() % 4 * 2;
+  const float beta[2] = {gates.beta[row], gates.beta[row + 8]};
+  f16x2 solved[4][1][4];
+  UNROLL for (int block = 0; block < 4; block++) {
+    const u8* rows = m + 16 * block * PANEL_ROW_BYTES;
+    float sums[1][2][4];
+    UNROLL for (int i = 0; i < 8; i++) {
+      const int half = i / 2 % 2;
+      sums[0][i / 4][i % 4] = 16 * block + i / 4 * 8 + pair + i % 2 == row + 8 * half ? beta[half] : 0.0f;
+    }
+    UNROLL for (int earlier = 0; earlier < block; earlier++) warp_product<false>(sums, solved[earlier], rows, earlier, true);
+    to_operand(solved[block][0], sums[0], 0);
+    warp_product<false>(sums, solved[block], rows, block, false);
+    to_operand(solved[block][0], sums[0], 0);
+    UNROLL for (int i = 0; i < 4; i++) *own_pair(transposed_t, i % 2, 2 * block + i / 2) = solved[block][0][i];
   }
 }
 
@@ -125,63 +149,41 @@ INLINE void invert(const float* lower, const Gates& gates, u8* transposed_t) {
 KERNEL __launch_bounds__(128, RESIDENT) prepare(const f16* projected, const float* ring, const float* taps,
                                                 const float* decay_rate, const float* decay_bias, Chunk* chunks,
                                                 int position, int first, int end) {
-  __shared__ __align__(128) union {
-    KeyChunk panels;
-    float lower[2][CHUNK * LOWER_STRIDE];
-  } tile;
+  __shared__ __align__(128) KeyChunk panels;
+  __shared__ __align__(128) u8 m[PANEL_BYTES];
   __shared__ __align__(16) Gates gates[SHARING];
   follow_previous_kernel();
   const Inputs inputs{projected, ring, taps, position, first + (int)blockIdx.y * CHUNK, end};
   Chunk& chunk = chunks[blockIdx.y];
-  const int eighth = threadIdx.x / 16, piece = threadIdx.x % 16;
+  const int eighth = threadIdx.x / 16, piece = threadIdx.x % 16, first_head = blockIdx.x * SHARING;
+  const bool values = blockIdx.x >= KEY_HEADS;
 
-  if (blockIdx.x >= KEY_HEADS) {
-    const int head = blockIdx.x - KEY_HEADS;
-    Eight out[8];
-    inputs.convolve(VALUE_COLUMN + head * DIM, [&](int i, Eight values) { out[i] = values; });
-    UNROLL for (int dim = 0; dim < 8; dim++) {
-      Eight along_tokens;
-      UNROLL for (int i = 0; i < 8; i++) along_tokens[i] = out[i][dim];
-      chunk.values[head].pieces[eighth][16 * dim + piece] = along_tokens.halves();
-    }
-    return;
-  }
-
-  const int first_head = blockIdx.x * SHARING;
-  for (int i = warp_index(); i < SHARING; i += 4) {
+  for (int i = warp_index(); i < SHARING && !values; i += 4) {
     const int head = first_head + i;
     make_gates(inputs, head, decay_rate[head], decay_bias[head], gates[i], chunk.mixing[head]);
   }
-  _Pragma("unroll 1") for (int is_key = 0; is_key < 2; is_key++) {
-    inputs.convolve(is_key * KEY_COLUMN + blockIdx.x * DIM, [&](int i, Eight values) {
-      values.scale(rsqrtf(warp_sum<16>(values.squares()) + UNIT_EPSILON));
-      const int offset = is_key * sizeof(KeyChunk::queries) + panel_offset(8 * eighth + i, piece);
-      *(uint4*)((u8*)&tile.panels + offset) = *(uint4*)((u8*)&chunk.keys[blockIdx.x] + offset) = values.halves();
-    });
-  }
-  __syncthreads();
-
-  float products[1][8][4];
-  times_keys(products, tile.panels.queries, tile.panels.keys);
-  _Pragma("unroll 1") for (int i = 0; i < SHARING; i++) {
-    apply_decay(products[0], gates[i], [&](int row, int column, float2 pair) {
-      f16* piece = (f16*)(chunk.mixing[first_head + i].p + panel_offset(row, column / 8));
-      *(f16x2*)(piece + column % 8) = to_f16x2(column <= row ? pair.x : 0.0f, column < row ? pair.y : 0.0f);
-    });
-  }
-
-  times_keys(products, tile.panels.keys, tile.panels.keys);
-  for (int pair = 0; pair < SHARING; pair += 2) {
-    __syncthreads();
-    _Pragma("unroll 1") for (int i = pair; i < min(pair + 2, SHARING); i++) {
-      apply_decay(products[0], gates[i], [&](int row, int column, float2 decayed) {
-        const float2 beta = *(const float2*)(gates[i].beta + column);
-        *(float2*)(tile.lower[i % 2] + row * LOWER_STRIDE + column) = make_float2(beta.x * decayed.x, beta.y * decayed.y);
-      });
+  // Queries, keys and values share one copy of the convolution, because fetching instructions limits this kernel.
+  _Pragma("unroll 1") for (int is_key = values; is_key < 2; is_key++) {
+    uint4 rounded[8];
+    inputs.convolve(rounded, is_key * KEY_COLUMN + blockIdx.x * DIM, !values);
+    if (values) {
+      uint4* pieces = chunk.values[blockIdx.x - KEY_HEADS].pieces[eighth];
+      UNROLL for (int dim = 0; dim < 8; dim++) pieces[16 * dim + piece] = column_of(rounded, dim);
+      return;
     }
+    UNROLL for (int i = 0; i < 8; i++) {
+      const int offset = is_key * sizeof(KeyChunk::queries) + panel_offset(8 * eighth + i, piece);
+      *(uint4*)((u8*)&panels + offset) = *(uint4*)((u8*)&chunk.keys[blockIdx.x] + offset) = rounded[i];
+    }
+  }
+
+  _Pragma("unroll 1") for (int i = 0; i < SHARING; i++) {
+    Mixing& mixing = chunk.mixing[first_head + i];
     __syncthreads();
-    const int i = pair + uniform(threadIdx.x / CHUNK);
-    if (i < SHARING) invert(tile.lower[i % 2], gates[i], chunk.mixing[first_head + i].transposed_t);
+    apply_decay(panels, gates[i], m, mixing.p);
+    invert_diagonal(m);
+    __syncthreads();
+    solve(m, gates[i], mixing.transposed_t);
   }
 }
 
@@ -201,8 +203,7 @@ KERNEL __launch_bounds__(128) gate(const Chunk* chunks, const f16* projected, co
   }
   const Eight weights = Eight::at(weight + 8 * piece);
   UNROLL for (int i = 0; i < 8; i++) {
-    Eight output;
-    UNROLL for (int dim = 0; dim < 8; dim++) output[dim] = Eight::of(along_tokens[dim])[i];
+    Eight output = Eight::of(column_of(along_tokens, i));
     // O is sqrt(DIM) times too large.
     const float scale = rsqrtf(warp_sum<16>(output.squares()) / DIM + epsilon * DIM);
     const Eight z = Eight::of(gates[i]);

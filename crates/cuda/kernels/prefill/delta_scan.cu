@@ -20,6 +20,9 @@ struct Loader {
   INLINE void load(Stage stage) {
     stage.copy<sizeof(KeyChunk)>(0, &chunk->keys[blockIdx.y / SHARING]);
     stage.copy<sizeof(Mixing)>(sizeof(KeyChunk), &chunk->mixing[blockIdx.y]);
+#if HOPPER
+    if (loader_index() == 0 && blockIdx.x == 0) prefetch_bulk(&chunk->values[blockIdx.y], sizeof(ValueChunk));
+#endif
     chunk++;
   }
 };
@@ -50,7 +53,7 @@ INLINE void save_inputs(const f16* projected, const float* from, float* to, int 
 //
 // Everything is transposed, so that value rows are the rows of every product: S stays in a warp's sums throughout, each
 // result is the next product's A operand where it lies, and warps exchange nothing.
-KERNEL __launch_bounds__(THREADS, 1) scan(Chunk* chunks, int chunk_count, const float* state, float* next_state,
+KERNEL __launch_bounds__(THREADS, RESIDENT) scan(Chunk* chunks, int chunk_count, const float* state, float* next_state,
                                           const f16* projected, const float* ring, float* next_ring, int position,
                                           int end) {
   follow_previous_kernel();

@@ -7,7 +7,7 @@
 #pragma once
 #include "prefill/tensor.cuh"
 
-// The host gives THREADS, and SHARED_BYTES, which is all that the card has.
+// The host gives THREADS and SHARED_BYTES, with which RESIDENT blocks fill an SM.
 constexpr int CONSUMERS = HOPPER ? THREADS - 128 : THREADS;
 constexpr int LOADERS = HOPPER ? 128 : THREADS;
 
@@ -55,12 +55,13 @@ class Pipeline {
       fence_async_shared();
     }
     __syncthreads();
-    // 384 threads start with 168 registers each, of which a loader keeps REGISTERS.
+    // Three warpgroups start with equal shares of the registers, and the loader keeps only its REGISTERS.
+    constexpr int SHARE = 65536 / RESIDENT / THREADS / 8 * 8;
     if (uniform(threadIdx.x / 128) == CONSUMERS / 128) {
       if constexpr (THREADS == 384) shrink_registers<Loader::REGISTERS>();
       produce();
     } else {
-      if constexpr (THREADS == 384) grow_registers<(3 * 168 - Loader::REGISTERS) / 2>();
+      if constexpr (THREADS == 384) grow_registers<(3 * SHARE - Loader::REGISTERS) / 16 * 8>();
       consume();
     }
 #else
@@ -74,9 +75,6 @@ class Pipeline {
   INLINE const u8* take() {
 #if HOPPER
     wait_barrier(full(taken), parity);
-#if PROXY_FENCE
-    fence_async_shared();
-#endif
 #else
     wait_copies<STAGES - 2>();
     __syncthreads();

@@ -51,26 +51,27 @@ KERNEL __launch_bounds__(THREADS) embed(float* residual, const float* weight, fl
   });
 }
 
-// `branch` is [token, HIDDEN].
+// `branch` is [split, token, HIDDEN].
 KERNEL __launch_bounds__(THREADS) add(float* residual, const float* weight, float epsilon, f16* normed,
-                                      const float* branch) {
+                                      const float* branch, int splits) {
   follow_previous_kernel();
   const u64 row = (u64)blockIdx.x * HIDDEN;
   update(residual, weight, epsilon, normed, [&](int column) {
     Eight sum = Eight::at(residual + row + column);
-    sum.add(1.0f, Eight::at(branch + row + column));
+    _Pragma("unroll 4") for (int split = 0; split < splits; split++) {
+      sum.add(1.0f, Eight::at(branch + (u64)split * gridDim.x * HIDDEN + row + column));
+    }
     return sum;
   });
 }
 
-#ifdef TOP
+#if TOP
 // Adds the experts' outputs in the order in which they were chosen.
 //
 //   routed  [sorted row, HIDDEN]        shared  [token, HIDDEN], or null
-//   logits  [token, ROUTER_ROWS], with the shared expert's gate after those of the EXPERTS
 KERNEL __launch_bounds__(THREADS) combine(float* residual, const float* weight, float epsilon, f16* normed,
                                           const f16* routed, const Choice* choices, const int* first_rows,
-                                          const f16* shared, const float* logits) {
+                                          const f16* shared) {
   follow_previous_kernel();
   const u64 row = (u64)blockIdx.x * HIDDEN;
   const Choice choice = choices[blockIdx.x * TOP + min(lane_index(), TOP - 1)];
@@ -81,11 +82,10 @@ KERNEL __launch_bounds__(THREADS) combine(float* residual, const float* weight, 
     outputs[slot] = routed + (u64)__shfl_sync(ALL_LANES, sorted_row, slot) * HIDDEN;
     weights[slot] = __shfl_sync(ALL_LANES, choice.weight, slot);
   }
-  const float gate = shared ? sigmoid(logits[blockIdx.x * ROUTER_ROWS + EXPERTS]) : 0.0f;
 
   update(residual, weight, epsilon, normed, [&](int column) {
     Eight sum = Eight::at(residual + row + column);
-    if (shared) sum.add(gate, Eight::at(shared + row + column));
+    if (shared) sum.add(choice.shared_weight, Eight::at(shared + row + column));
     UNROLL for (int slot = 0; slot < TOP; slot++) sum.add(weights[slot], Eight::at(outputs[slot] + column));
     return sum;
   });

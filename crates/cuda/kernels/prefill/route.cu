@@ -2,21 +2,31 @@
 #include "prefill/routing.cuh"
 #include "prefill/rows.cuh"
 
-//   logits  [token, ROUTER_ROWS]        forced, chosen  [token, TOP], or null
+//   parts   [split, token, ROUTER_ROWS]: their sums are the EXPERTS logits, and then the shared expert's gate
+//   forced, chosen  [token, TOP], or null
 //   counts  [EXPERTS, COUNT_STRIDE], zero before; a line for each, so that the additions spread over L2
 //   lists   [EXPERTS, tokens]           launch  a warp for each token
 //
 // Ranks depend on the order of the additions, but a token's results do not depend on its rank.
-KERNEL route(const float* logits, const u32* forced, u32* chosen, Choice* choices, int* counts, int* lists,
+KERNEL route(const float* parts, int splits, const u32* forced, u32* chosen, Choice* choices, int* counts, int* lists,
              int tokens) {
+  constexpr int EACH = ceil_div(ROUTER_ROWS, 32);
+  __shared__ float all_logits[ceil_div(THREADS, 32)][32 * EACH];
   follow_previous_kernel();
   const int lane = lane_index(), token = (blockIdx.x * blockDim.x + threadIdx.x) / 32;
   if (token >= tokens) return;
-  logits += token * ROUTER_ROWS;
 
-  constexpr int EACH = ceil_div(EXPERTS, 32);
+  float sums[EACH] = {};
+  _Pragma("unroll 4") for (int split = 0; split < splits; split++) {
+    const float* part = parts + (split * tokens + token) * ROUTER_ROWS;
+    UNROLL for (int i = 0; i < EACH; i++) sums[i] += part[min(32 * i + lane, ROUTER_ROWS - 1)];
+  }
+  float* logits = all_logits[warp_index()];
+  UNROLL for (int i = 0; i < EACH; i++) logits[32 * i + lane] = sums[i];
+  __syncwarp();
+
   u32 keys[EACH];  // 0 once taken
-  UNROLL for (int i = 0; i < EACH; i++) keys[i] = 32 * i + lane < EXPERTS ? max(ordered(logits[32 * i + lane]), 1u) : 0;
+  UNROLL for (int i = 0; i < EACH; i++) keys[i] = 32 * i + lane < EXPERTS ? max(ordered(sums[i]), 1u) : 0;
   int expert = 0;
   for (int slot = 0; slot < TOP; slot++) {
     u32 key = 0, index = 0;
@@ -38,7 +48,7 @@ KERNEL route(const float* logits, const u32* forced, u32* chosen, Choice* choice
   if (lane >= TOP) return;
   const int rank = atomicAdd(&counts[expert * COUNT_STRIDE], 1);
   lists[expert * tokens + rank] = token;
-  choices[token * TOP + lane] = Choice{expert, rank, weight};
+  choices[token * TOP + lane] = Choice{expert, rank, weight, sigmoid(logits[least(EXPERTS, ROUTER_ROWS - 1)])};
   if (chosen) chosen[token * TOP + lane] = expert;
 }
 

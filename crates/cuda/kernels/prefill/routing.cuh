@@ -6,7 +6,7 @@
 // One of a token's experts. Its sorted row is the expert's first row plus `rank`.
 struct __align__(16) Choice {
   int expert, rank;
-  float weight;
+  float weight, shared_weight;  // of this expert, and of the shared one
 };
 
 // Some tokens of one expert: ranks `rank..rank + count`, which are the sorted rows from `row` on.

@@ -1,10 +1,12 @@
 //! Feed-forward blocks: one network, or routed experts.
 
+use std::mem;
+
 use calla_backend::Result;
 
 use super::{
     Chunk, Planner, WARP,
-    gemm::{Gemm, Output, Routing, Widths, padded_rows},
+    gemm::{Gemm, Output, Product, Routing, Tiling, padded_rows},
 };
 use crate::{
     compile::{Kernel, Spec},
@@ -32,9 +34,9 @@ impl Network {
         }
     }
 
-    /// Queues it, and gives its output.
-    pub fn run(&self, stream: &Stream, input: Ptr, tokens: usize) -> Result<Ptr> {
-        self.down.run(stream, self.gate_up.run(stream, input, tokens)?, tokens)
+    /// Queues it.
+    pub fn run(&self, stream: &Stream, input: Ptr, tokens: usize) -> Result<Product> {
+        self.down.run(stream, self.gate_up.run(stream, input, tokens)?.at, tokens)
     }
 }
 
@@ -44,7 +46,36 @@ pub struct ExpertOutputs {
     pub choices: Ptr,
     pub first_rows: Ptr,
     pub shared: Ptr,
-    pub logits: Ptr,
+}
+
+/// The routed experts in one tiling, for chunks of up to `most_tokens`.
+struct Routed {
+    most_tokens: usize,
+    plan: Kernel,
+    segments: Ptr,
+    network: Network,
+}
+
+impl Routed {
+    fn plan(planner: &mut Planner<'_>, block: &Experts, lists: Ptr, tiling: Tiling, most_tokens: usize) -> Self {
+        let all_tokens = mem::replace(&mut planner.tokens, most_tokens);
+        let segments = planner.take::<Record>(1 + block.count + most_tokens * block.top / tiling.most);
+        let routing = Routing { experts: block.count, top: block.top, plan: segments, lists };
+        let mut gemm = |label, matrix, output| Gemm::new(planner, label, matrix, output, tiling, Some(routing));
+        let network = Network {
+            gate_up: gemm("prefill experts gate and up", block.routed.gate_up, Output::SwiGlu),
+            down: gemm("prefill experts down", block.routed.down, Output::Halves),
+        };
+        planner.tokens = all_tokens;
+        let plan = planner.library.kernel(sorting_spec(block, tiling, "plan", block.count).label("prefill plan"));
+        Self { most_tokens, plan, segments, network }
+    }
+}
+
+fn sorting_spec(block: &Experts, tiling: Tiling, entry: &'static str, threads: usize) -> Spec {
+    (tiling.define(Spec::new("prefill/route.cu", entry, threads)).with("EXPERTS", block.count).with("TOP", block.top))
+        .with("ROUTER_ROWS", padded_rows(block.router))
+        .with("COUNT_STRIDE", COUNT_STRIDE)
 }
 
 /// A block of experts.
@@ -52,11 +83,12 @@ pub struct ExpertKernels {
     block: Experts,
     router: Gemm,
     route: Kernel,
-    plan: Kernel,
-    routed: Network,
+    wide: Routed,
+    /// Rebuilding weights for a few tokens is bound by latency, which two blocks on a processor hide.
+    narrow: Option<Routed>,
     shared: Option<Network>,
-    routing: Routing,
     counts: Ptr,
+    lists: Ptr,
     choices: Ptr,
     first_rows: Ptr,
 }
@@ -67,64 +99,55 @@ impl ExpertKernels {
         block.count * COUNT_STRIDE
     }
 
-    /// Defines a block's shape for a kernel.
-    pub fn define(block: &Experts, spec: Spec) -> Spec {
-        spec.with("EXPERTS", block.count).with("TOP", block.top).with("ROUTER_ROWS", padded_rows(block.router))
-    }
-
     /// `counts` has [`Self::counters`] zeros.
     pub fn plan(planner: &mut Planner<'_>, block: Experts, counts: Ptr) -> Self {
-        let Dense { gate_up, down } = block.routed;
-        let widths = Widths::routed(planner.card, gate_up.bits.max(down.bits));
-        let pairs = planner.tokens * block.top;
-        let routing = Routing {
-            experts: block.count,
-            top: block.top,
-            plan: planner.take::<Record>(1 + block.count + pairs / widths.most),
-            lists: planner.take::<u32>(block.count * planner.tokens),
-        };
-        let [route, plan] = [("route", "prefill route", 4 * WARP), ("plan", "prefill plan", block.count)].map(
-            |(entry, label, threads)| {
-                let spec =
-                    Spec::new("prefill/route.cu", entry, threads).label(label).with("COUNT_STRIDE", COUNT_STRIDE);
-                planner.library.kernel(Self::define(&block, widths.define(spec)))
-            },
-        );
-        let mut routed = |label, matrix, output| Gemm::new(planner, label, matrix, output, widths, Some(routing));
+        let (card, tokens) = (planner.card, planner.tokens);
+        let bits = block.routed.gate_up.bits.max(block.routed.down.bits);
+        let wide = Tiling::wide(card, bits, 16, card.tuned("routed_tile", if card.hopper() { 160 } else { 128 }));
+        let narrow = Tiling { step: 16, most: card.tuned("narrow_tile", 48), resident: 2 };
+        let narrow_tokens = tokens.min(card.tuned("narrow_mean", 40) * block.count / block.top);
+        let lists = planner.take::<u32>(block.count * tokens);
+
+        // The shared expert needs no routing, so its two halves run beside the router and the plan.
+        let shared = block.shared.map(|shared| Network::plan(planner, shared, Output::Halves));
+        let router = Gemm::plan(planner, "prefill router", block.router, Output::Floats);
         Self {
-            routed: Network {
-                gate_up: routed("prefill experts gate and up", gate_up, Output::SwiGlu),
-                down: routed("prefill experts down", down, Output::Halves),
-            },
-            router: Gemm::plan(planner, "prefill router", block.router, Output::Floats),
-            shared: block.shared.map(|shared| Network::plan(planner, shared, Output::Halves)),
-            choices: planner.take::<Record>(pairs),
+            router: if shared.is_some() { router.beside_previous() } else { router },
+            shared: shared.map(|network| Network { down: network.down.beside_previous(), ..network }),
+            route: planner.library.kernel(sorting_spec(&block, wide, "route", 4 * WARP).label("prefill route")),
+            wide: Routed::plan(planner, &block, lists, wide, tokens),
+            narrow: (card.hopper() && bits < 16).then(|| Routed::plan(planner, &block, lists, narrow, narrow_tokens)),
+            choices: planner.take::<Record>(tokens * block.top),
             first_rows: planner.take::<u32>(block.count),
             block,
-            route,
-            plan,
-            routing,
             counts,
+            lists,
         }
     }
 
     /// Queues the router and every expert.
     pub fn run(&self, stream: &Stream, chunk: &Chunk<'_>, input: Ptr) -> Result<ExpertOutputs> {
-        let Self { block, routing, counts, choices, first_rows, .. } = self;
+        let Self { block, counts, lists, choices, first_rows, .. } = self;
         let tokens = chunk.count;
         let own = |all: Ptr| if all == Ptr::NULL { all } else { all.add::<u32>(block.index * tokens * block.top) };
         let (forced, chosen) = (own(chunk.forced_experts), own(chunk.chosen_experts));
+        let routed = self.narrow.as_ref().filter(|narrow| tokens <= narrow.most_tokens).unwrap_or(&self.wide);
+        let run_shared = |half: fn(&Network) -> &Gemm, input| match &self.shared {
+            Some(network) => half(network).run(stream, input, tokens).map(|product| product.at),
+            None => Ok(Ptr::NULL),
+        };
 
+        let inner = run_shared(|network| &network.gate_up, input)?;
         let logits = self.router.run(stream, input, tokens)?;
         stream.launch_overlapping(
             &self.route,
             [(tokens * WARP).div_ceil(self.route.threads()), 1, 1],
-            &[&logits, &forced, &chosen, choices, counts, &routing.lists, &(tokens as i32)],
-            Cost::moving(tokens * block.count * size_of::<f32>()),
+            &[&logits.at, &(logits.splits as i32), &forced, &chosen, choices, counts, lists, &(tokens as i32)],
+            Cost::moving(logits.splits * tokens * block.count * size_of::<f32>()),
         )?;
-        stream.launch_overlapping(&self.plan, [1; 3], &[counts, first_rows, &routing.plan], Cost::default())?;
-        let shared = self.shared.as_ref().map_or(Ok(Ptr::NULL), |shared| shared.run(stream, input, tokens))?;
-        let routed = self.routed.run(stream, input, tokens)?;
-        Ok(ExpertOutputs { routed, choices: *choices, first_rows: *first_rows, shared, logits })
+        stream.launch_overlapping(&routed.plan, [1; 3], &[counts, first_rows, &routed.segments], Cost::default())?;
+        let shared = run_shared(|network| &network.down, inner)?;
+        let routed = routed.network.run(stream, input, tokens)?.at;
+        Ok(ExpertOutputs { routed, choices: *choices, first_rows: *first_rows, shared })
     }
 }

@@ -13,15 +13,13 @@ use crate::{
 
 /// Weight rows in a block's tile.
 const BLOCK_ROWS: usize = 256;
-/// A narrower tile is no quicker, because rebuilding its weights takes longer than multiplying them.
-const LEAST_USEFUL_WIDTH: usize = 40;
 
 /// What a product writes for each token.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Output {
     /// An f16 for each row.
     Halves,
-    /// An f32 for each row.
+    /// An f32 for each row, perhaps as several partial sums.
     Floats,
     /// An f16 `silu(gate) * up` for each pair of rows.
     SwiGlu,
@@ -44,30 +42,23 @@ pub fn padded_rows(matrix: Packed) -> usize {
     matrix.tiles() * TILE_ROWS
 }
 
-/// The numbers of tokens that a tile is compiled for: multiples of `step` up to `most`.
+/// The tiles that a kernel is compiled for: multiples of `step` tokens up to `most`.
 #[derive(Clone, Copy)]
-pub struct Widths {
+pub struct Tiling {
     pub step: usize,
     pub most: usize,
+    /// Blocks on each processor.
+    pub resident: usize,
 }
 
-impl Widths {
-    /// For one matrix and all tokens.
-    fn dense(card: &Card, bits: usize) -> Self {
-        Self::fitting(card, bits, 32, card.tuned("dense_tile", 128))
+impl Tiling {
+    /// One block on each processor, with tiles of `most` tokens if weights of so many `bits` leave room.
+    pub fn wide(card: &Card, bits: usize, step: usize, most: usize) -> Self {
+        // Two stages of 16-bit weights leave a consumer card room for only 64 tokens.
+        Self { step, most: if bits == 16 && card.shared_bytes < 112 << 10 { 64 } else { most }, resident: 1 }
     }
 
-    /// For experts, each with its own number of tokens.
-    pub fn routed(card: &Card, bits: usize) -> Self {
-        Self::fitting(card, bits, 16, card.tuned("routed_tile", if card.hopper() { 160 } else { 128 }))
-    }
-
-    /// Two stages of 16-bit weights leave a consumer card room for only 64 tokens.
-    fn fitting(card: &Card, bits: usize, step: usize, most: usize) -> Self {
-        Self { step, most: if bits == 16 && card.shared_bytes < 112 << 10 { 64 } else { most } }
-    }
-
-    /// Defines them for a kernel.
+    /// Defines the widths for a kernel.
     pub fn define(self, spec: Spec) -> Spec {
         spec.with("WIDTH_STEP", self.step).with("TILE_TOKENS", self.most)
     }
@@ -82,21 +73,31 @@ pub struct Routing {
     pub lists: Ptr,
 }
 
+/// A product's output: `splits` arrays of a row for each token, to be summed.
+#[derive(Clone, Copy)]
+pub struct Product {
+    pub at: Ptr,
+    pub splits: usize,
+}
+
 /// A matrix, or one for each expert, with its kernel and the buffer that it writes.
 pub struct Gemm {
     kernel: Kernel,
     matrix: Packed,
     routing: Option<Routing>,
-    widths: Widths,
-    processors: usize,
-    output: Ptr,
-    output_bytes: usize,
+    tiling: Tiling,
+    blocks: usize,
+    output: Output,
+    buffer: Ptr,
+    buffer_tokens: usize,
+    beside: bool,
 }
 
 impl Gemm {
     /// One matrix for all tokens.
     pub fn plan(planner: &mut Planner<'_>, label: &'static str, matrix: Packed, output: Output) -> Self {
-        Self::new(planner, label, matrix, output, Widths::dense(planner.card, matrix.bits), None)
+        let tiling = Tiling::wide(planner.card, matrix.bits, 32, planner.card.tuned("dense_tile", 128));
+        Self::new(planner, label, matrix, output, tiling, None)
     }
 
     /// With `routing`, the output is in sorted rows. So is the input, except that of [`Output::SwiGlu`].
@@ -105,85 +106,120 @@ impl Gemm {
         label: &'static str,
         matrix: Packed,
         output: Output,
-        widths: Widths,
+        tiling: Tiling,
         routing: Option<Routing>,
     ) -> Self {
-        let spec = (widths.define(planner.pipelined("prefill/gemm.cu", "gemm", 2)).label(label))
+        let spec = (tiling.define(planner.pipelined("prefill/gemm.cu", "gemm", 2, tiling.resident)).label(label))
             .with("ROWS", padded_rows(matrix))
             .with("COLUMNS", matrix.columns)
             .with("WEIGHT_BITS", matrix.bits)
-            .with("FLOATS", output == Output::Floats)
+            .with("FLOATS", usize::from(output == Output::Floats))
             .with("SWIGLU", output == Output::SwiGlu)
             .with("ROUTED", routing.is_some())
-            .with("GATHERED", routing.is_some() && output == Output::SwiGlu)
-            .with("IN_FLIGHT", planner.card.tuned("in_flight", 1))
-            .with("LOOK_AHEAD", planner.card.tuned("look_ahead", 1))
-            .with("LAG_GROUPS", planner.card.tuned("lag", 2));
-        let output_bytes = output.bytes(matrix);
+            .with("GATHERED", routing.is_some() && output == Output::SwiGlu);
         Self {
             kernel: planner.library.kernel(spec),
-            output: planner.take::<u8>(planner.tokens * routing.map_or(1, |routing| routing.top) * output_bytes),
-            processors: planner.card.processors,
+            blocks: planner.card.processors * tiling.resident,
+            buffer: planner
+                .take::<u8>(planner.tokens * routing.map_or(1, |routing| routing.top) * output.bytes(matrix)),
+            buffer_tokens: planner.tokens,
+            beside: false,
             matrix,
             routing,
-            widths,
-            output_bytes,
+            tiling,
+            output,
         }
     }
 
-    /// Queues the product, and gives its output.
-    pub fn run(&self, stream: &Stream, input: Ptr, tokens: usize) -> Result<Ptr> {
+    /// Lets it run together with the kernel before it, which must wait for its own forerunner, and use no buffer that
+    /// this one writes nor write this one's input.
+    pub fn beside_previous(self) -> Self {
+        Self { beside: true, ..self }
+    }
+
+    /// Queues the product.
+    pub fn run(&self, stream: &Stream, input: Ptr, tokens: usize) -> Result<Product> {
+        let Self { matrix, buffer, .. } = self;
         let routing = self.routing.unwrap_or(Routing { experts: 1, top: 1, ..Routing::default() });
-        let (rows, bytes) = (tokens * routing.top, self.matrix.bytes());
+        let (rows, bytes) = (tokens * routing.top, matrix.bytes());
         let cost = Cost {
-            bytes: bytes * routing.experts.min(rows) + rows * (self.output_bytes + 2 * self.matrix.columns),
-            ..self.matrix.cost(rows)
+            bytes: bytes * routing.experts.min(rows) + rows * (self.output.bytes(*matrix) + 2 * matrix.columns),
+            ..matrix.cost(rows)
         };
-        let width = best_width(self.widths, tokens, self.matrix.rows.div_ceil(BLOCK_ROWS), self.processors);
+        let most_splits = if self.output == Output::Floats { self.buffer_tokens / tokens } else { 1 };
+        let cut = Cut::best(*matrix, self.tiling, tokens, most_splits, self.blocks);
+        let blocks = if self.routing.is_some() { self.blocks } else { self.blocks.min(cut.tiles(*matrix, tokens)) };
+        let [tokens, width, splits, beside] = [tokens, cut.width, cut.splits, self.beside.into()].map(|it| it as i32);
         stream.launch_overlapping(
             &self.kernel,
-            [self.processors, 1, 1],
+            [blocks, 1, 1],
             &[
-                &self.matrix.at,
+                &matrix.at,
                 &(bytes as u64),
                 &input,
-                &self.output,
+                buffer,
                 &routing.plan,
                 &routing.lists,
-                &(tokens as i32),
-                &(width as i32),
+                &tokens,
+                &width,
+                &splits,
+                &beside,
             ],
             cost,
         )?;
-        Ok(self.output)
+        Ok(Product { at: *buffer, splits: cut.splits })
     }
 }
 
-/// The tile width with which the busiest processor ends first.
-fn best_width(widths: Widths, tokens: usize, row_tiles: usize, processors: usize) -> usize {
-    // Each tile also costs about as much as eight more tokens would.
-    let time =
-        |width: usize| (row_tiles * tokens.div_ceil(width)).div_ceil(processors) * (width.max(LEAST_USEFUL_WIDTH) + 8);
-    (1..=widths.most / widths.step)
-        .map(|steps| steps * widths.step)
-        .min_by_key(|&width| time(width))
-        .unwrap_or(widths.most)
+/// How one matrix's product is cut into tiles: of `width` tokens, and one of `splits` ranges of columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Cut {
+    width: usize,
+    splits: usize,
+}
+
+impl Cut {
+    /// The one with which the busiest of `blocks` ends first.
+    fn best(matrix: Packed, tiling: Tiling, tokens: usize, most_splits: usize, blocks: usize) -> Self {
+        let all_splits = [1, 2, 4, 8].into_iter().filter(|&splits| splits <= most_splits.min(matrix.groups()));
+        let widths = (tiling.step..=tiling.most).step_by(tiling.step);
+        let cuts = all_splits.flat_map(|splits| widths.clone().map(move |width| Self { width, splits }));
+        cuts.min_by_key(|cut| cut.clocks(matrix, tokens, blocks)).unwrap_or(Self { width: tiling.most, splits: 1 })
+    }
+
+    fn tiles(self, matrix: Packed, tokens: usize) -> usize {
+        matrix.rows.div_ceil(BLOCK_ROWS) * tokens.div_ceil(self.width) * self.splits
+    }
+
+    /// Fitted to an H100, where even the narrowest tile takes 700 clocks to rebuild a group of its weights.
+    fn clocks(self, matrix: Packed, tokens: usize, blocks: usize) -> usize {
+        let tile = matrix.groups().div_ceil(self.splits) * (700 + 4 * self.width) + 30 * self.width;
+        let summing = (self.splits - 1) * tokens * matrix.rows / (4 * blocks);
+        self.tiles(matrix, tokens).div_ceil(blocks) * tile + summing
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const WIDTHS: Widths = Widths { step: 32, most: 128 };
+    const TILING: Tiling = Tiling { step: 32, most: 128, resident: 1 };
+    const MATRIX: Packed = Packed { at: Ptr::NULL, rows: 2048, columns: 4096, bits: 4 };
 
     #[test]
-    fn a_long_chunk_takes_the_widest_tiles() {
-        assert_eq!(best_width(WIDTHS, 4096, 49, 132), 128);
+    fn a_long_chunk_takes_the_widest_tiles_whole() {
+        assert_eq!(Cut::best(MATRIX, TILING, 4096, 2, 132), Cut { width: 128, splits: 1 });
     }
 
     #[test]
-    fn a_short_chunk_is_cut_finely_to_fill_the_card() {
-        assert_eq!(best_width(WIDTHS, 256, 8, 132), 32);
-        assert_eq!(best_width(WIDTHS, 256, 8, 16), 128);
+    fn a_short_chunk_is_cut_until_it_fills_the_card() {
+        assert_eq!(Cut::best(MATRIX, TILING, 256, 16, 132).tiles(MATRIX, 256), 128);
+        assert_eq!(Cut::best(MATRIX, TILING, 256, 16, 16), Cut { width: 128, splits: 1 });
+    }
+
+    #[test]
+    fn columns_are_split_only_as_far_as_the_buffer_and_the_groups_allow() {
+        assert_eq!(Cut::best(MATRIX, TILING, 32, 3, 132).splits, 2);
+        assert_eq!(Cut::best(Packed { columns: 64, ..MATRIX }, TILING, 32, 16, 132).splits, 1);
     }
 }

@@ -83,7 +83,7 @@ impl Prefill {
         let (residual, tokens) = (&self.stream, chunk.count);
         residual.embed(stream, chunk)?;
         for layer in &self.layers {
-            let projected = layer.input.run(stream, residual.normed, tokens)?;
+            let projected = layer.input.run(stream, residual.normed, tokens)?.at;
             let heads = match &layer.mixer {
                 MixerKernels::Attention(kernels) => kernels.run(stream, &self.cache, chunk, projected)?,
                 MixerKernels::Delta(kernels) => kernels.run(stream, &self.cache, chunk, projected)?,
@@ -158,12 +158,12 @@ impl Planner<'_> {
         at
     }
 
-    /// A kernel built on `pipeline.cuh`, with so many warpgroups that multiply. It has a processor to itself.
-    fn pipelined(&self, file: &'static str, entry: &'static str, warpgroups: usize) -> Spec {
+    /// A kernel built on `pipeline.cuh`, with so many warpgroups that multiply. `resident` blocks fill a processor.
+    fn pipelined(&self, file: &'static str, entry: &'static str, warpgroups: usize, resident: usize) -> Spec {
         let hopper = usize::from(self.card.hopper());
-        Spec::new(file, entry, (warpgroups + hopper) * WARPGROUP)
-            .shared(self.card.shared_bytes)
-            .with("HOPPER", hopper)
-            .with("PROXY_FENCE", self.card.tuned("proxy_fence", 0))
+        // The driver keeps 1 KB for each block.
+        let shared_bytes = (self.card.shared_bytes + 1024) / resident - 1024;
+        let spec = Spec::new(file, entry, (warpgroups + hopper) * WARPGROUP);
+        spec.shared(shared_bytes).with("HOPPER", hopper).with("RESIDENT", resident)
     }
 }

@@ -3,10 +3,7 @@
 use calla_backend::Result;
 use half::f16;
 
-use super::{
-    Chunk, WARP,
-    feed::{ExpertKernels, ExpertOutputs},
-};
+use super::{Chunk, WARP, feed::ExpertOutputs, gemm::Product};
 use crate::{
     compile::{Kernel, Library, Spec},
     driver::{Arena, Arg, Cost, Ptr, Stream},
@@ -36,8 +33,9 @@ impl Residual {
             let spec = Spec::new("prefill/residual.cu", entry, (hidden / 8).next_multiple_of(WARP).min(256))
                 .label(label)
                 .with("HIDDEN", hidden)
-                .with("EMBEDDING_BITS", weights.embedding.bits);
-            library.kernel(experts.into_iter().fold(spec, |spec, block| ExpertKernels::define(block, spec)))
+                .with("EMBEDDING_BITS", weights.embedding.bits)
+                .with("TOP", experts.map_or(0, |block| block.top));
+            library.kernel(spec)
         };
         let add = kernel("add", "prefill add and norm");
         Self {
@@ -54,17 +52,24 @@ impl Residual {
 
     /// Starts from the chunk's tokens.
     pub fn embed(&self, stream: &Stream, chunk: &Chunk<'_>) -> Result<()> {
-        self.update(stream, &self.embed, self.first_norm, chunk.count, &[self.embedding.at, chunk.tokens], 0)
+        self.update(stream, &self.embed, self.first_norm, chunk.count, &[&self.embedding.at, &chunk.tokens], 0)
     }
 
-    /// Adds `branch`, which is f32 `[token][hidden]`.
-    pub fn add(&self, stream: &Stream, branch: Ptr, norm: Norm, tokens: usize) -> Result<()> {
-        self.update(stream, &self.add, norm, tokens, &[branch], 2 * size_of::<f32>())
+    /// Adds a product in f32.
+    pub fn add(&self, stream: &Stream, branch: Product, norm: Norm, tokens: usize) -> Result<()> {
+        self.update(
+            stream,
+            &self.add,
+            norm,
+            tokens,
+            &[&branch.at, &(branch.splits as i32)],
+            (1 + branch.splits) * size_of::<f32>(),
+        )
     }
 
     /// Adds each token's experts.
     pub fn combine(&self, stream: &Stream, outputs: &ExpertOutputs, norm: Norm, tokens: usize) -> Result<()> {
-        let inputs = [outputs.routed, outputs.choices, outputs.first_rows, outputs.shared, outputs.logits];
+        let inputs: [&dyn Arg; 4] = [&outputs.routed, &outputs.choices, &outputs.first_rows, &outputs.shared];
         self.update(stream, &self.combine, norm, tokens, &inputs, size_of::<f32>() + self.summed * size_of::<f16>())
     }
 
@@ -75,11 +80,11 @@ impl Residual {
         kernel: &Kernel,
         norm: Norm,
         tokens: usize,
-        inputs: &[Ptr],
+        inputs: &[&dyn Arg],
         read_bytes: usize,
     ) -> Result<()> {
         let mut args: Vec<&dyn Arg> = vec![&self.values, &norm.weight, &norm.epsilon, &self.normed];
-        args.extend(inputs.iter().map(|input| input as &dyn Arg));
+        args.extend(inputs);
         let bytes = tokens * self.embedding.columns * (read_bytes + size_of::<f32>() + size_of::<f16>());
         stream.launch_overlapping(kernel, [tokens, 1, 1], &args, Cost::moving(bytes))
     }
