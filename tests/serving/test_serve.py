@@ -20,7 +20,9 @@ CHAT = "/v1/chat/completions"
 )
 def test_a_bad_start_ends_with_advice(flags, advice, tmp_path):
     command = [setting("CALLA"), "serve", *flags]
-    ended = subprocess.run(command, capture_output=True, text=True, timeout=60, cwd=tmp_path, env=environment(tmp_path))
+    ended = subprocess.run(
+        command, check=False, capture_output=True, text=True, timeout=60, cwd=tmp_path, env=environment(tmp_path)
+    )
 
     assert ended.returncode == 1 and advice in ended.stderr, ended.stderr
 

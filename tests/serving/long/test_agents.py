@@ -56,7 +56,14 @@ def relay(name, tmp_path):
 def run(command, home, settings):
     environment = {"PATH": os.environ["PATH"], "HOME": str(home)} | settings
     ended = subprocess.run(
-        command, cwd=home, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=500
+        command,
+        cwd=home,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        check=False,
+        capture_output=True,
+        text=True,
+        timeout=500,
     )
     print(ended.stdout, ended.stderr)
     assert ended.returncode == 0
