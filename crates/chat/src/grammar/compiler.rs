@@ -56,8 +56,11 @@ impl Compiler {
 
         let vocabulary: TokEnv = Arc::new(Vocabulary { tokenizer, trie });
         let mut factory = ParserFactory::new_simple(&vocabulary).map_err(|error| Error::Grammar(error.to_string()))?;
+        let limits = factory.quiet().limits_mut();
         // Verbose errors quote the reply, and errors reach logs.
-        factory.quiet().limits_mut().verbose_errors = false;
+        limits.verbose_errors = false;
+        // Most strict tools are never called.
+        limits.precompute_large_lexemes = false;
         Ok(Self { factory, tag_enders, all, all_but_ends })
     }
 
@@ -98,11 +101,15 @@ impl Compiler {
     }
 }
 
-/// llguidance's message without the place in our grammar and the excerpt of it, which the user never wrote.
+/// llguidance's message, without the excerpt of our grammar and the advice on options that users cannot set.
 fn summary(message: &str) -> String {
     let line = message.lines().next().unwrap_or_default();
     let line = line.strip_prefix("at ").and_then(|rest| rest.split_once(": ")).map_or(line, |(_, rest)| rest);
-    format!("{:.300}", line.trim_start_matches("failed to compile JSON schema: "))
+    let line = line.trim_start_matches("failed to compile JSON schema: ");
+    let line = line.replace("Enable 'coerce_one_of' option to approximate oneOf with anyOf", "Use anyOf");
+    let line = line.replace("NoExtensionBias", "no text can match it");
+    let regex_fault = message.lines().find_map(|line| line.strip_prefix("error:")).unwrap_or_default();
+    format!("{line:.300}{regex_fault:.200}")
 }
 
 pub(super) fn failed(error: impl ToString) -> Error {

@@ -7,9 +7,9 @@ use serde_json::{Map, Value, json};
 use crate::reader::Unquoted;
 use crate::{Conversation, Error, Format, Result, Tool, ToolChoice};
 
-const MAX_GRAMMAR_BYTES: usize = 4 << 20;
+const MAX_GRAMMAR_BYTES: usize = 1 << 20;
 /// The schema compiler may recurse once for each, so this bounds its stack.
-const MAX_SUBSCHEMAS: usize = 10_000;
+const MAX_SCHEMA_VALUES: usize = 20_000;
 /// Enough to indent, but a model that wants to say something else cannot stall in whitespace.
 const WHITESPACE: &str = r"[ \t]|\r?\n[ \t]{0,40}";
 /// Keywords that a call's list of parameters cannot obey.
@@ -96,9 +96,11 @@ fn literal(text: &str) -> String {
 }
 
 fn json_rule(schema: Value) -> Result<String> {
-    let count = subschemas(&schema);
-    if count > MAX_SUBSCHEMAS {
-        return Err(Error::Schema(format!("it has {count} parts, and the limit is {MAX_SUBSCHEMAS}; simplify it")));
+    let count = count_values(&schema);
+    if count > MAX_SCHEMA_VALUES {
+        return Err(Error::Schema(format!(
+            "it has {count} JSON values, and the limit is {MAX_SCHEMA_VALUES}; simplify it"
+        )));
     }
     let mut schema = match schema {
         Value::Object(fields) => fields,
@@ -110,12 +112,11 @@ fn json_rule(schema: Value) -> Result<String> {
     Ok(format!("%json {}", Value::Object(schema)))
 }
 
-/// Counts whatever could be a schema: objects and booleans.
-fn subschemas(value: &Value) -> usize {
-    match value {
-        Value::Object(fields) => 1 + fields.values().map(subschemas).sum::<usize>(),
-        Value::Array(items) => items.iter().map(subschemas).sum(),
-        other => usize::from(other.is_boolean()),
+fn count_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Object(fields) => fields.values().map(count_values).sum(),
+        Value::Array(items) => items.iter().map(count_values).sum(),
+        _ => 0,
     }
 }
 

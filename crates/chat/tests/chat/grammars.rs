@@ -251,7 +251,9 @@ fn a_schema_that_cannot_be_enforced_is_refused_with_the_cause() {
         (json!({"$ref": "#/$defs/missing"}), "missing"),
         (json!({"$ref": "other.json"}), "other.json"),
         (json!({"type": "text"}), "text"),
-        (json!({"const": "a".repeat(5 << 20)}), "4 MiB"),
+        (json!({"const": "a".repeat(2 << 20)}), "1 MiB"),
+        (json!({"type": "string", "pattern": "(?=a)"}), "look-around"),
+        (json!({"oneOf": [{"type": "object"}, {"type": "object"}]}), "Use anyOf"),
         (json!("object"), "must be an object"),
     ];
     for (schema, cause) in cases {
@@ -275,5 +277,5 @@ fn a_long_chain_of_references_does_not_overflow_the_stack() {
     };
     // A busy machine may run out of time on the longest that is allowed.
     assert!(chain(9_990).err().is_none_or(|error| error.to_string().contains("to compile")));
-    assert!(chain(50_000).unwrap_err().to_string().contains("the limit is 10000"));
+    assert!(chain(50_000).unwrap_err().to_string().contains("the limit is 20000"));
 }
