@@ -60,7 +60,7 @@ impl Device for Cuda {
     }
 
     fn best_step_tokens(&self) -> usize {
-        self.context.card.tuned("step_tokens", prefill::BEST_STEP_TOKENS)
+        prefill::best_step_tokens(&self.context.card)
     }
 
     fn footprint(&self, model: &Model, capacity: Capacity) -> Result<Footprint> {

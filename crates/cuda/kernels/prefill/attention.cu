@@ -5,13 +5,13 @@
 //
 // A row is a token and one of the query heads that share a KV head, so a tile spans few tokens and little of it is
 // masked. A warp has 16 rows. Each round starts the scores of one page and the values of the page before, and takes
-// the softmax while the second product runs. At 256 dims the outputs fill half of the registers, so only HELD_STEPS
-// of the queries are held there and the rest stay in shared memory.
+// the softmax while the second product runs. At 256 dims the outputs fill half of the registers, so only half
+// of each query is held there and the rest stays in shared memory.
 #include "prefill/heads.cuh"
 #include "prefill/pipeline.cuh"
 
 constexpr int GROUP = HEADS / KV_HEADS, STEPS = HEAD_SIZE / 16;
-constexpr int HELD = least(HELD_STEPS, STEPS);
+constexpr int HELD = least(8, STEPS);  // steps of the queries that stay in registers
 constexpr int QUERY_BYTES = (STEPS - HELD) / 4 * PANEL_BYTES;  // for one warpgroup
 // A row's reference score moves only when another beats it by this much, which spares most rescaling.
 constexpr float SLACK = 8.0f;
@@ -69,7 +69,7 @@ INLINE void exchange_pairs(f16x2 (&pairs)[4]) {
 
 // A thread's share of its warp's 16 rows: rows `half` = 0 and 1 are eight apart.
 struct Rows {
-  f16x2 queries[HELD ? HELD : 1][1][4], weights[4][1][4];
+  f16x2 queries[HELD][1][4], weights[4][1][4];
   float scores[1][8][4], outputs[1][HEAD_SIZE / 8][4] = {};
   float reference[2] = {LOWEST, LOWEST}, mass[2] = {};
 
@@ -154,19 +154,6 @@ struct Rows {
   }
 };
 
-// The warpgroups take turns to start their products, so that one's softmax runs beside the other's products.
-INLINE void await_turn(int warpgroup) {
-#if HOPPER && TAKE_TURNS
-  sync_threads(3 + warpgroup, CONSUMERS);
-#endif
-}
-
-INLINE void pass_turn(int warpgroup) {
-#if HOPPER && TAKE_TURNS
-  arrive_threads(4 - warpgroup, CONSUMERS);
-#endif
-}
-
 KERNEL __launch_bounds__(THREADS, RESIDENT) attend(f16* heads, const f16* projected, const f16* keys, const f16* values,
                                             const u32* pages, f16* partials, float* masses, int position,
                                             int tokens) {
@@ -182,7 +169,6 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) attend(f16* heads, const f16* projec
     const auto row = [&](int half) { return first_row + warp_index() * 16 + 8 * half + lane_index() / 4; };
     const auto token = [&](int half) { return min(row(half), last_row) / GROUP; };
     const auto head = [&](int half) { return (int)blockIdx.x * GROUP + min(row(half), last_row) % GROUP; };
-    const int warpgroup = uniform(threadIdx.x / 128);
     Rows rows;
     UNROLL for (int half = 0; half < 2; half++) {
       rows.load_query(half, heads + ((u64)token(half) * HEADS + head(half)) * HEAD_SIZE);
@@ -200,21 +186,17 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) attend(f16* heads, const f16* projec
         return rows.soften(factors);
       };
       rows.start_scores(panels, stream.take());
-      if (warpgroup == 1) pass_turn(warpgroup);
       await_products<0>(rows.scores);
       soften(first);
       rows.round_weights();
       for (int page = first + 1; page < end; page++) {
-        const u8* item = stream.take();
-        await_turn(warpgroup);
         if constexpr (SCORES_FIRST) {
-          rows.start_scores(panels, item);
+          rows.start_scores(panels, stream.take());
           rows.start_outputs(stream.take());
         } else {
-          rows.start_outputs(item);
+          rows.start_outputs(stream.take());
           rows.start_scores(panels, stream.take());
         }
-        pass_turn(warpgroup);
         await_products<SCORES_FIRST>(rows.scores);
         const bool moved = soften(page);
         await_products<0>(rows.outputs);
@@ -222,7 +204,6 @@ KERNEL __launch_bounds__(THREADS, RESIDENT) attend(f16* heads, const f16* projec
         if (moved) rows.rescale(factors);
         rows.round_weights();
       }
-      if (warpgroup == 0) await_turn(warpgroup);
       rows.start_outputs(stream.take());
       await_products<0>(rows.outputs);
       stream.release();

@@ -146,9 +146,9 @@ INLINE void solve(const u8* m, const Gates& gates, u8* transposed_t) {
 //   projected  [token, PROJECTED] of the run that starts at `position`; this covers its tokens `first..end`
 //   taps       [CHANNELS, TAPS]         decay_rate, decay_bias  [VALUE_HEADS]
 //   launch     grid (KEY_HEADS + VALUE_HEADS, chunks), 128 threads; a value head's block only convolves
-KERNEL __launch_bounds__(128, RESIDENT) prepare(const f16* projected, const float* ring, const float* taps,
-                                                const float* decay_rate, const float* decay_bias, Chunk* chunks,
-                                                int position, int first, int end) {
+KERNEL __launch_bounds__(128, 3) prepare(const f16* projected, const float* ring, const float* taps,
+                                         const float* decay_rate, const float* decay_bias, Chunk* chunks, int position,
+                                         int first, int end) {
   __shared__ __align__(128) KeyChunk panels;
   __shared__ __align__(128) u8 m[PANEL_BYTES];
   __shared__ __align__(16) Gates gates[SHARING];

@@ -39,9 +39,7 @@ impl AttentionKernels {
                 .with("ROTATED", block.rotated_pairs)
                 .with("PROJECTED", padded_rows(block.input))
         };
-        let attend = shaped(planner.pipelined("prefill/attention.cu", "attend", 2, 1), "prefill attention")
-            .with("HELD_STEPS", planner.card.tuned("held_steps", 8))
-            .with("TAKE_TURNS", planner.card.tuned("take_turns", 1));
+        let attend = shaped(planner.pipelined("prefill/attention.cu", "attend", 2, 1), "prefill attention");
         let (width, partial_tokens) = (block.heads * block.head_size, 2 * planner.tokens);
         Self {
             rotate: planner.library.kernel(shaped(Spec::new("prefill/heads.cu", "rotate", 256), "prefill rotate")),

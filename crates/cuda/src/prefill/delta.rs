@@ -35,9 +35,7 @@ impl DeltaKernels {
     /// Chooses its kernels and buffers.
     pub fn plan(planner: &mut Planner<'_>, block: Delta) -> Self {
         let span_bytes = block.key_heads * 2 * HEAD_BYTES + block.value_heads * (MIXING_BYTES + HEAD_BYTES);
-        let resident = planner.card.tuned("prepare_blocks", 4);
-        let plain =
-            |entry| Spec::new("prefill/delta_chunks.cu", entry, WARPGROUP).with("HOPPER", 0).with("RESIDENT", resident);
+        let plain = |entry| Spec::new("prefill/delta_chunks.cu", entry, WARPGROUP).with("HOPPER", 0);
         let scan = planner.pipelined("prefill/delta_scan.cu", "scan", 1, 1).label("prefill delta scan");
         let specs = [plain("prepare").label("prefill delta prepare"), scan, plain("gate").label("prefill delta gate")];
         let [prepare, scan, gate] = specs.map(|spec| {

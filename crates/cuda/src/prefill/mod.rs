@@ -26,11 +26,14 @@ use crate::{
     weights::{Feed, Layer, Mixer, Norm, Weights},
 };
 
-/// The [`Capacity::step_tokens`] at which prefill is fastest.
-pub const BEST_STEP_TOKENS: usize = 4096;
-
 const WARP: usize = 32;
 const WARPGROUP: usize = 4 * WARP;
+
+/// The [`Capacity::step_tokens`] at which prefill is fastest. An H100 gains 7% from 8192; on a slower card the time
+/// that such a step keeps other sequences waiting, and its 0.3 GB more of scratch, weigh more.
+pub fn best_step_tokens(card: &Card) -> usize {
+    card.tuned("step_tokens", if card.hopper() { 8192 } else { 4096 })
+}
 
 /// One sequence's tokens. Its page table is up to date, and its slot has no logged tokens.
 pub struct Chunk<'a> {
