@@ -190,7 +190,8 @@ mod tests {
 
         #[test]
         fn a_body_cut_anywhere_is_refused(cut in 0_usize..32) {
-            prop_assert!(read(&r#"{"a":["\ud83d\ude00\\",{"b":12}]}"#[..cut]).is_err());
+            let whole = r#"{"a":["\ud83d\ude00\\",{"b":12}]}"#;
+            prop_assert!(read(whole).is_ok() && read(&whole[..cut]).is_err());
         }
     }
 }

@@ -19,6 +19,8 @@ mod reply;
 mod request;
 mod routes;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 use std::sync::Arc;

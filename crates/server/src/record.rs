@@ -29,7 +29,9 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         // Routers and Prometheus poll these every few seconds.
-        if matches!(self.path.as_str(), "/health" | "/metrics") && self.status.get() == Some(&StatusCode::OK) {
+        if matches!(self.path.as_str(), "/health" | "/metrics")
+            && self.status.get().is_none_or(|status| !status.is_client_error())
+        {
             return;
         }
         let status = self.status.get().map_or("closed", StatusCode::as_str);

@@ -37,13 +37,16 @@ pub struct Part {
     kind: Option<String>,
     text: Option<String>,
     refusal: Option<String>,
+    /// Of a `tool_reference`, with which Claude Code answers a search for tools. It then declares that tool too.
+    tool_name: Option<String>,
 }
 
 impl Part {
     /// `None` if it is no text.
     fn into_text(self) -> Option<String> {
         let is_text = self.kind.is_none_or(|kind| kind.ends_with("text") || kind == "refusal");
-        self.text.or(self.refusal).or_else(|| is_text.then(String::new))
+        let reference = self.tool_name.map(|name| format!("{name} is now among your tools."));
+        self.text.or(self.refusal).or(reference).or_else(|| is_text.then(String::new))
     }
 }
 
