@@ -16,12 +16,23 @@ const MAX_ENTRIES: usize = 128;
 pub enum Reason {
     /// The request named it as a branch point.
     Named,
+    /// It was the request's last branch point, where the conversation will most likely go on.
+    Latest,
     /// Two prompts parted there.
     Fork,
     /// A long prefill passed it.
     Periodic,
     /// A sequence ended there. A prompt that agrees up to `answer` and no further has rewritten its answer.
     End { answer: usize },
+}
+
+impl Reason {
+    /// The tokens to its credit, at `position` and with another entry at `base`.
+    ///
+    /// The latest point counts in full, or the seldom used ones just before it would outlast it.
+    fn saves(self, base: usize, position: usize) -> f64 {
+        (if self == Self::Latest { position } else { position - base }) as f64
+    }
 }
 
 struct Entry {
@@ -40,7 +51,7 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct Worth {
     wanted: bool,
-    /// The tokens that only this entry saves, discounted by its age. A short side request thus displaces little.
+    /// The tokens that it saves, discounted by its age. A short side request thus displaces little.
     tokens: f64,
 }
 
@@ -145,9 +156,9 @@ impl Cache {
         true
     }
 
-    /// A slot for a snapshot that would save `tokens`, unless every entry is worth more.
-    pub fn snapshot_slot(&mut self, reason: Reason, tokens: usize) -> Option<Slot> {
-        self.take_slot(Some(Worth { wanted: reason != Reason::Periodic, tokens: tokens as f64 }))
+    /// A slot for a snapshot at `position`, after one at `base`, unless every entry is worth more.
+    pub fn snapshot_slot(&mut self, reason: Reason, base: usize, position: usize) -> Option<Slot> {
+        self.take_slot(Some(Worth { wanted: reason != Reason::Periodic, tokens: reason.saves(base, position) }))
     }
 
     /// Keeps `tokens`, whose KV is in the first of `pages` and whose state, if any, is in `snapshot`.
@@ -231,8 +242,9 @@ impl Cache {
                 continue;
             }
             match entry.reason {
+                _ if passed && named.last() == Some(&common) => (entry.reason, entry.spare) = (Reason::Latest, false),
                 Reason::Fork => {}
-                _ if passed => entry.spare = !still_named,
+                _ if passed => (entry.reason, entry.spare) = (Reason::Named, !still_named),
                 Reason::End { answer } if common >= answer => entry.spare = true,
                 _ => {}
             }
@@ -241,7 +253,7 @@ impl Cache {
 
     fn worth(&self, entry: &Entry) -> Worth {
         let age = (self.clock - entry.last_used + 1) as f64;
-        Worth { wanted: !entry.spare, tokens: (entry.tokens.len() - entry.base) as f64 / (age * age) }
+        Worth { wanted: !entry.spare, tokens: entry.reason.saves(entry.base, entry.tokens.len()) / (age * age) }
     }
 
     fn cheapest(&self, eligible: impl Fn(usize) -> bool) -> Option<usize> {

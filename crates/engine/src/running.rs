@@ -47,7 +47,8 @@ impl Running {
     pub fn new(sequence: Sequence, lease: Lease, found: &Found, ticket: u64) -> Self {
         let position = found.position;
         let ahead = sequence.branch_points.iter().filter(|&&point| point > position);
-        let points = ahead.map(|&point| (point, Reason::Named)).collect();
+        let reason = |point| if sequence.branch_points.last() == Some(point) { Reason::Latest } else { Reason::Named };
+        let points = ahead.map(|point| (*point, reason(point))).collect();
         let mut running = Self { sequence, lease, computed: position, ticket, points, saved: position };
         running.fork_at(found.known);
         running
@@ -55,8 +56,7 @@ impl Running {
 
     /// Asks for the prefix up to `position` to be cached, unless one nearly as long will be.
     pub fn fork_at(&mut self, position: usize) {
-        let before = self.points.range(..=position).next_back().map_or(self.saved, |(&point, _)| point);
-        if position > self.computed && position >= before + MIN_FORK {
+        if position > self.computed && position >= self.point_before(position + 1) + MIN_FORK {
             self.points.insert(position, Reason::Fork);
         }
     }
@@ -99,16 +99,24 @@ impl Running {
             self.points.entry(end).or_insert(Reason::Periodic);
         }
 
-        let mut snapshots = Vec::new();
-        for (&position, &reason) in self.points.range(..=end) {
-            if cache.is_recurrent()
-                && let Some(slot) = cache.snapshot_slot(reason, position - self.saved)
-            {
-                snapshots.push((position, slot));
-                self.saved = position;
-            }
-        }
+        let snapshots = if cache.is_recurrent() { self.reserve_snapshots(end, cache) } else { Vec::new() };
         Piece { end, rows, snapshots }
+    }
+
+    /// Slots for the points up to `end`. If there are too few, the later points get them.
+    fn reserve_snapshots(&mut self, end: usize, cache: &mut Cache) -> Vec<(usize, Slot)> {
+        let reserve = |(&position, &reason): (&usize, &Reason)| {
+            Some((position, cache.snapshot_slot(reason, self.point_before(position), position)?))
+        };
+        let mut snapshots: Vec<_> = self.points.range(..=end).rev().filter_map(reserve).collect();
+        snapshots.reverse();
+        self.saved = snapshots.last().map_or(self.saved, |&(position, _)| position);
+        snapshots
+    }
+
+    /// The last position before `position` that is cached or is to be.
+    fn point_before(&self, position: usize) -> usize {
+        self.points.range(..position).next_back().map_or(self.saved, |(&point, _)| point)
     }
 
     pub fn run<'a>(&'a self, piece: &'a Piece) -> Run<'a> {

@@ -1,6 +1,8 @@
 //! Continuous batching: which sequences run, and what goes into each step.
 
 mod admission;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::VecDeque,
