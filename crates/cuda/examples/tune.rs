@@ -48,7 +48,11 @@ impl Workload {
         for (slot, (&length, rate)) in (1..).zip(self.lengths.iter().zip(&mut rates)) {
             for _ in 0..3 {
                 let start = Instant::now();
-                if self.decode { self.decode(backend, slot, length)? } else { self.prefill(backend, length)? }
+                if self.decode {
+                    self.decode(backend, slot, length)?
+                } else {
+                    self.prefill(backend, length)?
+                }
                 let tokens = if self.decode { DECODE_STEPS } else { length };
                 *rate = f64::max(*rate, tokens as f64 / start.elapsed().as_secs_f64());
             }
@@ -60,11 +64,19 @@ impl Workload {
         for (slot, &length) in (1..).zip(&self.lengths) {
             println!("profile at {length}");
             backend.profile(true)?;
-            if self.decode { self.decode(backend, slot, length)? } else { self.prefill(backend, length)? }
+            if self.decode {
+                self.decode(backend, slot, length)?
+            } else {
+                self.prefill(backend, length)?
+            }
             for kernel in backend.profile(false)? {
-                let (each, terabytes) = (kernel.seconds * 1e6 / kernel.calls as f64, kernel.bytes / kernel.seconds / 1e12);
+                let (each, terabytes) =
+                    (kernel.seconds * 1e6 / kernel.calls as f64, kernel.bytes / kernel.seconds / 1e12);
                 let teraflops = kernel.operations / kernel.seconds / 1e12;
-                println!("  {:20} {:5} x {each:8.2} us {terabytes:5.2} TB/s {teraflops:4.0} TFLOP/s", kernel.name, kernel.calls);
+                println!(
+                    "  {:20} {:5} x {each:8.2} us {terabytes:5.2} TB/s {teraflops:4.0} TFLOP/s",
+                    kernel.name, kernel.calls
+                );
             }
         }
         Ok(())
@@ -79,7 +91,8 @@ fn main() -> Result<()> {
     let max_seq = lengths.iter().max().unwrap_or(&0) + DECODE_STEPS;
     let pages = max_seq.div_ceil(PAGE_TOKENS);
     let capacity = Capacity { max_seq, pages, slots: lengths.len() + 1, step_tokens: cuda.best_step_tokens() };
-    let prompt = (0..max_seq as u32).map(|index| index.wrapping_mul(2_654_435_761) % model.vocabulary() as u32).collect();
+    let prompt =
+        (0..max_seq as u32).map(|index| index.wrapping_mul(2_654_435_761) % model.vocabulary() as u32).collect();
     let workload = Workload { decode: mode == "decode", lengths, prompt, pages: (0..pages as Page).collect() };
 
     let start = Instant::now();

@@ -12,6 +12,7 @@ constexpr float LOWEST = -1e30f;
 
 __host__ __device__ constexpr int ceil_div(int a, int b) { return (a + b - 1) / b; }
 __host__ __device__ constexpr int least(int a, int b) { return a < b ? a : b; }
+__host__ __device__ constexpr int greatest(int a, int b) { return a > b ? a : b; }
 
 INLINE int lane_index() { return threadIdx.x % 32; }
 INLINE int warp_index() { return threadIdx.x / 32; }

@@ -9,10 +9,11 @@ INLINE void init_barrier(u64* barrier, int arrivals) {
 
 // Arrives if `wanted`, with no branch: one between two `wgmma` makes the assembler wait for each of them.
 INLINE void arrive(u64* barrier, bool wanted = true) {
-  asm volatile("{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %1, 0;\n@wanted mbarrier.arrive.shared::cta.b64 _, [%0];\n}" ::"r"(
-                   shared_address(barrier)),
-               "r"((int)wanted)
-               : "memory");
+  asm volatile(
+      "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %1, 0;\n"
+      "@wanted mbarrier.arrive.shared::cta.b64 _, [%0];\n}" ::"r"(shared_address(barrier)),
+      "r"((int)wanted)
+      : "memory");
 }
 
 // Arrives once every `copy_async` that this thread has started is done.
@@ -146,7 +147,8 @@ INLINE u64 panel_descriptor(u32 address) {
                "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32.f16.f16 {" WGMMA_NAMES_##n "}, "               \
                "{%" #a0 ",%" #a1 ",%" #a2 ",%" #a3 "}, %" #b_name ", add, 1, 1, %" #transposed_name ";\n}"    \
                : WGMMA_SUMS_##n                                                                               \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(panel_descriptor(b)), "r"((int)add), "n"((int)TRANSPOSED))
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(panel_descriptor(b)), "r"((int)add),          \
+                 "n"((int)TRANSPOSED))
 
 // Starts d[64, N] = a[64, 16] b[16, N] + (add ? d : 0) in a warpgroup. Warp w has rows 16w..16w + 16, laid out as in
 // `mma`: `d[n]` is columns 8n..8n + 8. The panel at shared address `b` has a row for each of the N columns or, if

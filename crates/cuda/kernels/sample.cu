@@ -23,15 +23,15 @@ struct Outcome {
 // One row's settings; see `Sampling` and `Run`.
 struct Draw {
   u64 seed;
-  const u32* mask;     // null allows all
-  const uint2* seen;   // (token, count)
-  const uint2* bias;   // (token, the bits of a float)
-  const int* unlisted; // null, or a token that was generated once more than `seen` says
-  u32* sampled;        // null, or the slot's place for its token
-  Outcome* outcome;    // in host memory
+  const u32* mask;      // null allows all
+  const uint2* seen;    // (token, count)
+  const uint2* bias;    // (token, the bits of a float)
+  const int* unlisted;  // null, or a token that was generated once more than `seen` says
+  u32* sampled;         // null, or the slot's place for its token
+  Outcome* outcome;     // in host memory
   u32 position, token_limit, mask_words, seen_count, bias_count, top_k;
-  u32 scored;          // the token to report, or NO_TOKEN to sample one
-  int top_logprobs;    // negative for no log-probabilities
+  u32 scored;        // the token to report, or NO_TOKEN to sample one
+  int top_logprobs;  // negative for no log-probabilities
   float temperature, top_p, min_p, repetition_penalty, presence_penalty, frequency_penalty;
 };
 

@@ -56,7 +56,10 @@ impl Cache {
         let (delta_bytes, delta_blocks) = (delta_floats.map(|floats| floats * 4), weights.delta().count());
         let table_pages = capacity.max_seq.div_ceil(PAGE_TOKENS);
         Self {
-            kv: weights.attention().map(|_| [(); 2].map(|()| arena.take::<u8>(capacity.pages * page_part_bytes))).collect(),
+            kv: weights
+                .attention()
+                .map(|_| [(); 2].map(|()| arena.take::<u8>(capacity.pages * page_part_bytes)))
+                .collect(),
             page_part_bytes,
             slots: arena.take::<u8>(capacity.slots * delta_blocks * delta_bytes.iter().sum::<usize>()),
             delta_bytes,

@@ -124,12 +124,7 @@ impl Sampler {
     }
 
     /// Queues the draws for the rows of logits that decode left, and gives one result for each wanted row.
-    pub fn run(
-        &self,
-        stream: &Stream,
-        mailbox: &mut Mailbox,
-        rows: &[Option<Wanted<'_>>],
-    ) -> Result<Vec<PendingRow>> {
+    pub fn run(&self, stream: &Stream, mailbox: &mut Mailbox, rows: &[Option<Wanted<'_>>]) -> Result<Vec<PendingRow>> {
         let (mut draws, mut pending) = ([Draw { top_logprobs: -1, ..Draw::default() }; MAX_ROWS], Vec::new());
         for (row, &wanted) in rows.iter().enumerate() {
             let (outcome, at) = mailbox.reserve::<Outcome>(1)?;

@@ -21,7 +21,11 @@ fn only(variable: &str) -> Vec<String> {
 #[test]
 #[ignore = "needs an NVIDIA GPU, or emulator/run"]
 fn the_kernels_agree_with_the_reference() {
-    let options = conformance::Options { thorough: env::var_os("CALLA_TEST_THOROUGH").is_some(), only: only("CALLA_TEST_CHECKS"), concurrent: env::var_os("CALLA_TEST_THOROUGH").is_some() };
+    let options = conformance::Options {
+        thorough: env::var_os("CALLA_TEST_THOROUGH").is_some(),
+        only: only("CALLA_TEST_CHECKS"),
+        concurrent: env::var_os("CALLA_TEST_THOROUGH").is_some(),
+    };
     let checks = conformance::run(&Cuda::open().unwrap(), &options, &|check| println!("{check}"));
     assert!(!checks.is_empty() && checks.iter().all(|check| check.passed()));
 }

@@ -12,7 +12,9 @@ constexpr int QUERY_ROW = DIM + 8, RESULT_ROW = DIM + 4;  // padded to spread ov
 static_assert(WARPS * RING_BYTES + BUNDLE * QUERY_ROW * 2 <= SHARED_BYTES, "see attention.rs");
 
 // Where a 16-byte chunk of a key lies in a tile; the swizzle keeps `load_matrices` free of bank conflicts.
-INLINE int chunk_offset(int key, int chunk) { return (key * ROW_CHUNKS + (chunk ^ key % 8)) * 16; }
+INLINE int chunk_offset(int key, int chunk) {
+  return (key * ROW_CHUNKS + (chunk ^ key % 8)) * 16;
+}
 
 // A warp's tiles: `first`, `first + step`, and so on, below `cached` keys.
 class TileStream {
@@ -26,8 +28,13 @@ class TileStream {
 
  public:
   INLINE TileStream(const Block& block, int slot, int kv_head, int first, int step, int cached, u8* ring)
-      : block(block), pages(block.page_tables + slot * block.table_pages), ring(ring), kv_head(kv_head), step(step),
-        cached(cached), next_key(first) {
+      : block(block),
+        pages(block.page_tables + slot * block.table_pages),
+        ring(ring),
+        kv_head(kv_head),
+        step(step),
+        cached(cached),
+        next_key(first) {
     look_up();
     for (int stage = 0; stage < STAGES; stage++) fetch();
   }
@@ -37,7 +44,7 @@ class TileStream {
     if (next_key < cached) {
       const u64 from = cache_offset(next_page, kv_head, next_key);
       u8* to = ring + next_stage * 2 * TILE_BYTES;
-      UNROLL for (int first = 0; first < TILE_KEYS * ROW_CHUNKS; first += 32) {
+    UNROLL for (int first = 0; first < TILE_KEYS * ROW_CHUNKS; first += 32) {
         const int index = first + lane_index(), key = index / ROW_CHUNKS, at = chunk_offset(key, index % ROW_CHUNKS);
         copy_async(to + at, block.keys + from + index * 8, next_key + key < cached);
         copy_async(to + TILE_BYTES + at, block.values + from + index * 8, next_key + key < cached);

@@ -7,6 +7,7 @@
 // A run leaves the state as it found it and logs each token's (k, e, decay). The next run applies the entries that
 // it keeps, so rejected drafts cost nothing, and all traffic on the state is done before the input is ready. A block
 // has a whole head, so it can finish the output's norm.
+#include "decode/ring.cuh"
 #include "decode/step.cuh"
 
 constexpr int DIM = 128, TAPS = 4;
@@ -40,17 +41,24 @@ struct Parameters {
 
 INLINE float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
 
+using StateRing = Ring<1, WARP_VALUES * DIM * sizeof(float)>;
+static_assert(STATE_WARPS * StateRing::BYTES <= SHARED_BYTES, "see delta.rs");
+
 // Four keys of WARP_VALUES rows of a head's state.
 struct State {
   float4 s[WARP_VALUES];
 
   // Loads the state and applies `kept` logged tokens, or clears it. Either way memory then holds the same.
   INLINE void settle(const Memory& memory, int head, int kept, bool fresh) {
-    float4* own = memory.state + (head * DIM + warp_index() * WARP_VALUES) * (DIM / 4) + lane_index();
-    UNROLL for (int i = 0; i < WARP_VALUES; i++) s[i] = fresh ? make_float4(0, 0, 0, 0) : __ldcs(own + i * (DIM / 4));
+    float4* rows = memory.state + (head * DIM + warp_index() * WARP_VALUES) * (DIM / 4);
+    const StateRing ring(dynamic_shared() + warp_index() * StateRing::BYTES);
+    ring.open();
+    ring.fetch(0, (const u8*)rows, sizeof(s) * 32);
+    const float4* loaded = (const float4*)ring.await(0) + lane_index();
+    UNROLL for (int i = 0; i < WARP_VALUES; i++) s[i] = fresh ? make_float4(0, 0, 0, 0) : loaded[i * (DIM / 4)];
     for (int token = 0; token < kept; token++) apply(memory.log[head * MAX_ROWS + token]);
     if (fresh || kept > 0) {
-      UNROLL for (int i = 0; i < WARP_VALUES; i++) __stcs(own + i * (DIM / 4), s[i]);
+      UNROLL for (int i = 0; i < WARP_VALUES; i++) __stcs(rows + i * (DIM / 4) + lane_index(), s[i]);
     }
   }
 
@@ -83,7 +91,7 @@ struct State {
 };
 
 // One channel of the causal convolution.
-struct Channel {
+struct alignas(16) Channel {
   float4 taps;
   float past[TAPS - 1];
 
@@ -103,6 +111,7 @@ struct Channel {
 };
 
 struct alignas(16) Exchange {
+  Channel channels[3][DIM];  // here, to leave the registers to the state
   float qkv[3][DIM];  // after the convolution
   float recalled[2][DIM];
   LogEntry entry;
@@ -114,7 +123,7 @@ INLINE void hold_state(Exchange& shared, const Row& run, const Memory& memory, c
   constexpr int SHARING = VALUE_HEADS / KEY_HEADS;
   const int head = blockIdx.x, kind = threadIdx.x / DIM, dim = threadIdx.x % DIM;
   const int channel = (kind * KEY_HEADS + (kind < 2 ? head / SHARING : head)) * DIM + dim;
-  Channel convolution;
+  Channel& convolution = shared.channels[min(kind, 2)][dim];
   if (kind < 3) convolution.load(parameters, memory.ring, channel, run.position);
   State state;
   state.settle(memory, head, run.kept, run.position == 0);

@@ -15,13 +15,16 @@ struct Routing {
   int* chosen;        // [row][TOP]
 };
 
+INLINE int forced_expert(const Routing& routing, int row) {
+  return __ldcg(routing.forced + row * TOP + min(lane_index(), TOP - 1));
+}
+
 // The first `count` of a row's experts, the nth in lane n. A whole warp calls this.
-INLINE int choose_experts(const Routing& routing, int row, int count) {
+INLINE int choose_experts(const Routing& routing, int row, int count, int forced) {
   constexpr int EACH = ceil_div(EXPERTS, 32);
   // The index replaces a logit's lowest bits, far below its rounding error, so one maximum finds both.
   constexpr u32 INDEX_BITS = 511;
   static_assert(EXPERTS <= INDEX_BITS + 1, "an index fits in a key");
-  const int forced = __ldcg(routing.forced + row * TOP + min(lane_index(), TOP - 1));
   u32 keys[EACH];
   UNROLL for (int i = 0; i < EACH; i++) {
     const int expert = 32 * i + lane_index();
@@ -51,10 +54,13 @@ KERNEL experts_gate_up(const u8* matrices, Residual residual, Routing routing, f
   __shared__ float factor;
   const int rank = blockIdx.y, row = blockIdx.z;
   reach<STARTED>(times);
-  await_input(times);
+  BlockProduct<Routed, 1> product(matrices, blockIdx.x);
+  const int forced = forced_expert(routing, row);
   WarpInput<Routed, 1> input(residual.weighted + row * HIDDEN, warp_index(), 1);
+  await_input(times);
+  input.load(0);
   if (warp_index() == 0) {
-    const int mine = choose_experts(routing, row, rank + 1);
+    const int mine = choose_experts(routing, row, rank + 1, forced);
     if (lane_index() == rank) expert = mine;
   }
   if (warp_index() == WARPS - 1) {
@@ -62,7 +68,8 @@ KERNEL experts_gate_up(const u8* matrices, Residual residual, Routing routing, f
     if (lane_index() == 0) factor = own;
   }
   __syncthreads();
-  BlockProduct<Routed, 1> product(matrices + expert * Routed::BYTES, blockIdx.x);
+  product.skip_matrices(expert);
+  product.prefetch();
   product.run(input, 1, StoreSwiGlu{inner + (row * TOP + rank) * WIDTH, WIDTH, &factor});
   reach<DONE>(times);
 }
@@ -70,7 +77,7 @@ KERNEL experts_gate_up(const u8* matrices, Residual residual, Routing routing, f
 #elif defined(DOWN)
 using Shared = TILING(SHARED);
 constexpr int ROUTED_WARPS = TOP * Routed::PARTS;
-constexpr int RING_BYTES = Routed::RING_BYTES > Shared::RING_BYTES ? Routed::RING_BYTES : Shared::RING_BYTES;
+constexpr int RING_BYTES = greatest(Routed::WarpRing::BYTES, Shared::WarpRing::BYTES);
 static_assert(Routed::PASSES == 1 && Routed::BLOCK_TILES == Shared::BLOCK_TILES, "both kinds share one sum");
 static_assert(WARPS * (RING_BYTES + Routed::SUM_STRIDE * 4) <= SHARED_BYTES, "see experts.rs");
 
@@ -86,7 +93,7 @@ KERNEL experts_down(const u8* matrices, const u8* shared_matrix, Routing routing
   const int rank = min(warp / Routed::PARTS, TOP - 1), part = routed ? warp % Routed::PARTS : warp - ROUTED_WARPS;
   reach<STARTED>(times);
   if (warp == 0) {
-    const int expert = choose_experts(routing, row, TOP);
+    const int expert = choose_experts(routing, row, TOP, forced_expert(routing, row));
     const float* logits = routing.logits + row * LOGIT_STRIDE;
     const float logit = lane < TOP ? __ldcg(logits + expert) : LOWEST;
     if (WARPS > ROUTED_WARPS && lane == TOP) weights[TOP] = sigmoid(__ldcg(logits + EXPERTS));
@@ -100,7 +107,11 @@ KERNEL experts_down(const u8* matrices, const u8* shared_matrix, Routing routing
   float* sums = (float*)(dynamic_shared() + WARPS * RING_BYTES);
   const WarpProduct<Routed, 1> routed_product(matrices + experts[rank] * Routed::BYTES, blockIdx.x, part, ring);
   const WarpProduct<Shared, 1> shared_product(shared_matrix, blockIdx.x, part, ring);
+  routed ? routed_product.open() : shared_product.open();
+  fetch_norm_weight(residual, blockIdx.x * Routed::BLOCK_TILES);
   routed ? routed_product.prefetch() : shared_product.prefetch();
+  WarpInput<Routed, 1> routed_input(inner + (row * TOP + rank) * Routed::GROUPS * GROUP_COLUMNS, part, 1);
+  WarpInput<Shared, 1> shared_input(shared_inner + row * Shared::GROUPS * GROUP_COLUMNS, part, 1);
   await_input(times);
 
   Residual own = residual;
@@ -108,11 +119,11 @@ KERNEL experts_down(const u8* matrices, const u8* shared_matrix, Routing routing
   const AddToResidual epilogue{own};
   const Outputs<Routed, 1, AddToResidual> outputs(epilogue, blockIdx.x * Routed::BLOCK_TILES, routed_product.block_tiles(), 1);
   if (routed) {
-    WarpInput<Routed, 1> input(inner + (row * TOP + rank) * Routed::GROUPS * GROUP_COLUMNS, part, 1);
-    routed_product.multiply(input, 0, sums + warp * Routed::SUM_STRIDE, weights[rank]);
+    routed_input.load(0);
+    routed_product.multiply(routed_input, 0, sums + warp * Routed::SUM_STRIDE, weights[rank]);
   } else {
-    WarpInput<Shared, 1> input(shared_inner + row * Shared::GROUPS * GROUP_COLUMNS, part, 1);
-    shared_product.multiply(input, 0, sums + warp * Routed::SUM_STRIDE, weights[TOP]);
+    shared_input.load(0);
+    shared_product.multiply(shared_input, 0, sums + warp * Routed::SUM_STRIDE, weights[TOP]);
   }
   outputs.finish(sums);
   reach<DONE>(times);

@@ -8,13 +8,16 @@ using Matrix = TILING(MATRIX);
 
 // Multiplies the normed residual by block `block` of a matrix.
 template <class T, class Epilogue, class Out>
-INLINE void from_residual(const u8* matrix, int block, const Residual& residual, int rows, Out* out, int stride, u64* times) {
+INLINE void from_residual(const u8* matrix, int block, const Residual& residual, int rows, Out* out, int stride,
+                          u64* times) {
   __shared__ float factors[MAX_ROWS];
   if (ROW_LIMIT == 1) rows = 1;
   reach<STARTED>(times);
   BlockProduct<T, ROW_LIMIT> product(matrix, block);
-  await_input(times);
+  product.prefetch();
   WarpInput<T, ROW_LIMIT> input(residual.weighted, warp_index(), rows);
+  await_input(times);
+  input.load(0);
   UNROLL for (int first = 0; first < ROW_LIMIT; first += WARPS) {
     const int row = first + WARPS - 1 - warp_index();
     if (row >= rows) break;
@@ -53,8 +56,11 @@ KERNEL add_back(const u8* matrix, const f16* x, int rows, Residual residual, u64
   if (ROW_LIMIT == 1) rows = 1;
   reach<STARTED>(times);
   BlockProduct<Matrix, ROW_LIMIT> product(matrix, blockIdx.x);
-  await_input(times);
+  product.prefetch();
+  fetch_norm_weight(residual, blockIdx.x * Matrix::BLOCK_TILES);
   WarpInput<Matrix, ROW_LIMIT> input(x, warp_index(), rows);
+  await_input(times);
+  input.load(0);
   product.run(input, rows, AddToResidual{residual});
   reach<DONE>(times);
 }

@@ -18,6 +18,11 @@ INLINE float norm_factor(const Residual& residual, int row, bool set_next_gain) 
   return __fdividef(inverse_rms, gain);
 }
 
+// Brings what `AddToResidual` needs of the norm into L2, so that it does not wait for memory after its input.
+INLINE void fetch_norm_weight(const Residual& residual, int tile) {
+  if (threadIdx.x == 0) prefetch_line(residual.norm.weight + tile * TILE_ROWS);
+}
+
 // An epilogue: adds each output to the residual, and prepares the next norm.
 struct AddToResidual {
   const Residual& residual;

@@ -6,7 +6,7 @@ mod tuning;
 
 use std::{collections::VecDeque, sync::Arc, thread};
 
-use calla_backend::{Backend, Capacity, KernelTime, MAX_UNREAD, Page, Result, Run, RunOutput, Slot, Timelines};
+use calla_backend::{Backend, Capacity, Error, KernelTime, MAX_UNREAD, Page, Result, Run, RunOutput, Slot, Timelines};
 use calla_model::{Model, Norm};
 use step::PendingRun;
 
@@ -90,7 +90,8 @@ impl Backend for CudaBackend {
             Ok(pending) => self.unread.push_back((mailbox, pending)),
             Err(error) => {
                 self.spare.push(mailbox);
-                return Err(calla_backend::Error::Failed(error.to_string()));
+                // Part of the step may have run, so the slots are no longer what the timelines say.
+                return Err(if let Error::Failed(_) = error { error } else { Error::Failed(error.to_string()) });
             }
         }
         self.timelines.record_step(runs);

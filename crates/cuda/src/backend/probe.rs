@@ -36,8 +36,11 @@ impl CudaBackend {
     pub(super) fn chunk_routing(&self, run: &Run<'_>) -> Result<ChunkRouting> {
         let entries = self.programs.weights.experts().map(|block| block.top * run.input.count()).sum();
         let buffer = |needed: bool| needed.then(|| Buffer::new(&self.context, entries * size_of::<u32>())).transpose();
-        let routing =
-            ChunkRouting { forced: buffer(run.probe.forced_experts.is_some())?, chosen: buffer(run.probe.experts)?, entries };
+        let routing = ChunkRouting {
+            forced: buffer(run.probe.forced_experts.is_some())?,
+            chosen: buffer(run.probe.experts)?,
+            entries,
+        };
         if let Some(experts) = run.probe.forced_experts {
             self.stream.upload(routing.forced(), experts)?;
         }

@@ -109,7 +109,8 @@ impl CudaBackend {
         self.programs.prefill.run(&self.stream, &chunk)?;
         self.probe_chunk(run, &routing, &mut result.output)?;
         for first in run.wanted().step_by(MAX_ROWS) {
-            let wanted: Vec<_> = (first..count.min(first + MAX_ROWS)).map(|index| Some(Wanted { run, index })).collect();
+            let wanted: Vec<_> =
+                (first..count.min(first + MAX_ROWS)).map(|index| Some(Wanted { run, index })).collect();
             let residuals = self.programs.prefill.residual.add::<f32>(first * self.programs.weights.hidden());
             self.programs.decode.head(&self.stream, residuals, wanted.len())?;
             result.rows.extend(self.queue_draws(&wanted, mailbox)?);

@@ -49,6 +49,12 @@ impl Spec {
         self.with("SHARED_BYTES", bytes)
     }
 
+    /// Asks for more shared memory than the kernel uses, if need be.
+    pub fn at_least_shared(mut self, bytes: usize) -> Self {
+        self.shared_bytes = self.shared_bytes.max(bytes);
+        self
+    }
+
     /// Limits each thread's registers to `wanted`, or to what lets one block run if that is fewer.
     pub fn registers(mut self, wanted: usize) -> Self {
         // Each quarter of a processor has 512 registers for each lane, and gives them out in eights.

@@ -1,6 +1,6 @@
 //! Launches of `kernels/decode/attention.cu`.
 
-use super::schedule::{Manner, Release, Schedule, args};
+use super::schedule::{Manner, Schedule, args};
 use crate::{
     card::Card,
     compile::Spec,
@@ -8,8 +8,8 @@ use crate::{
     weights::{Attention, Norm, TILE_ROWS},
 };
 
-const ATTEND: Manner = Manner { label: "attend", warps: 4, pace: 0, release: Release::Ready };
-const MERGE: Manner = Manner { label: "merge", warps: 9, pace: 0, release: Release::Ready };
+const ATTEND: Manner = Manner { shared_kb: 72, ..Manner::in_registers("attend", 4, 255) };
+const MERGE: Manner = Manner::in_registers("merge", 9, 112);
 /// Query heads that share one pass over the cache.
 const BUNDLE: usize = 8;
 /// Keys that a warp takes at a time.
@@ -57,7 +57,8 @@ impl Schedule<'_> {
         let stages_in_all = (room.shared_bytes - query_bytes) / stage_bytes;
         let warps = room.warps.min(stages_in_all);
         let stages = (stages_in_all / warps).min(4);
-        let attend = spec(block, "attend", warps).with("STAGES", stages).shared(warps * stages * stage_bytes + query_bytes);
+        let attend =
+            spec(block, "attend", warps).with("STAGES", stages).shared(warps * stages * stage_bytes + query_bytes);
         let grid = [split_count, bundles(block), self.rows];
         self.call(ATTEND, attend, grid, args![shared], Cost::default()).cost_of_context =
             Cost { bytes: 2 * block.kv_heads * size * 2, operations: 4 * block.heads * size };
@@ -65,7 +66,13 @@ impl Schedule<'_> {
         let warps = self.room(MERGE, 1).warps;
         let merge = spec(block, "merge", warps).with("MOST_SPLITS", splits(block, self.card, 1));
         let cost = Cost::moving(self.rows * block.heads * split_count * size * size_of::<f32>());
-        self.call(MERGE, merge, [size / 32, block.heads, self.rows], args![shared, split_count as i32, scratch.mixed], cost);
+        self.call(
+            MERGE,
+            merge,
+            [size / 32, block.heads, self.rows],
+            args![shared, split_count as i32, scratch.mixed],
+            cost,
+        );
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{
     weights::{DELTA_HEAD, Delta, Norm, TILE_ROWS},
 };
 
-const DELTA: Manner = Manner { label: "delta_rule", warps: 17, pace: 0, release: Release::Ready };
+const DELTA: Manner = Manner { bulk: false, release: Release::Started, ..Manner::in_registers("delta_rule", 17, 64) };
 
 #[repr(C)]
 struct Parameters {
@@ -36,11 +36,12 @@ impl Schedule<'_> {
 
 /// The kernel that applies a slot's log.
 pub fn settle(block: &Delta, cache: &Cache) -> Spec {
-    spec("settle", block, cache).with("RELEASE", Release::Done as usize).registers(usize::MAX)
+    spec("settle", block, cache).with("RELEASE", Release::Done as usize).with("BULK", 0).registers(usize::MAX)
 }
 
 fn spec(entry: &'static str, block: &Delta, cache: &Cache) -> Spec {
     Spec::new("decode/delta.cu", entry, 32 * DELTA.warps)
+        .shared(DELTA_HEAD * DELTA_HEAD * size_of::<f32>() + 16 * DELTA.warps)
         .with("KEY_HEADS", block.key_heads)
         .with("VALUE_HEADS", block.value_heads)
         .with("STRIDE", block.input.tiles() * TILE_ROWS)

@@ -12,8 +12,8 @@ use crate::{
     weights::{Experts, TILE_ROWS},
 };
 
-const GATE_UP: Manner = Manner { label: "experts_gate_up", warps: 16, pace: 0, release: Release::Ready };
-const DOWN: Manner = Manner { label: "experts_down", warps: 18, pace: 0, release: Release::Ready };
+const GATE_UP: Manner = Manner::new("experts_gate_up");
+const DOWN: Manner = Manner { release: Release::Started, ..Manner::in_registers("experts_down", 9, 112) };
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -43,7 +43,13 @@ impl Schedule<'_> {
         let tiling = Tiling::new(matrix, 1, self.room(GATE_UP, self.card.processors / block.top));
         let spec = spec(block, GATE_UP.label, tiling.warps(), &tiling).with("GATE_UP", 1).shared(tiling.shared_bytes());
         let args = args![matrix.at, residual, routing, self.scratch.routed_inner];
-        self.call(GATE_UP, spec, [tiling.blocks(), block.top, self.rows], args, matrix.cost(1) * (block.top * self.rows));
+        self.call(
+            GATE_UP,
+            spec,
+            [tiling.blocks(), block.top, self.rows],
+            args,
+            matrix.cost(1) * (block.top * self.rows),
+        );
     }
 
     fn experts_down(&mut self, block: &Experts, routing: Routing, residual: Residual) {
@@ -51,7 +57,7 @@ impl Schedule<'_> {
         let experts = block.top + usize::from(shared.is_some());
         let whole = self.room(DOWN, matrix.tiles());
         let warps = (whole.warps / experts).max(1);
-        let room = Room { blocks: matrix.tiles(), warps, shared_bytes: whole.shared_bytes / (2 * experts) };
+        let room = Room { blocks: matrix.tiles(), warps, shared_bytes: whole.shared_bytes / experts };
         let (routed, extra) = (Tiling::new(matrix, 1, room), Tiling::new(shared.unwrap_or(matrix), 1, room));
         let warps = block.top * routed.warps() + shared.map_or(0, |_| extra.warps());
         let spec = extra.define("SHARED", spec(block, DOWN.label, warps, &routed)).with("DOWN", 1);

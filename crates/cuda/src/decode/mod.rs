@@ -94,7 +94,8 @@ impl Decode {
         let mut batch = [BatchRow::default(); MAX_ROWS];
         batch[..rows.len()].copy_from_slice(rows);
         let residual = self.scratch.residual(0, self.weights.layers[0].mixer_norm);
-        let args: [&dyn Arg; _] = [&batch, &self.cache.sampled, &self.weights.embedding.at, &self.scratch.batch, &residual];
+        let args: [&dyn Arg; _] =
+            [&batch, &self.cache.sampled, &self.weights.embedding.at, &self.scratch.batch, &residual];
         stream.launch(&self.embed, [rows.len(), 1, 1], &args, Cost::default())?;
         stream.replay(self.prepare(stream, rows.len(), profile.is_some())?)?;
         if let Some(profile) = profile {

@@ -9,7 +9,7 @@ use calla_backend::KernelTime;
 use super::schedule::{Call, Release};
 use crate::driver::{Cost, Timings};
 
-/// When the last block of a kernel reached each [`Release`], in nanoseconds.
+/// When the last block of a kernel reached each `Moment` of `step.cuh`, in nanoseconds.
 pub type Moments = [u64; 4];
 
 /// The totals of the profiled steps.
@@ -41,7 +41,9 @@ impl Profile {
                 let mean = |timings: &Timings| timings.0[index].seconds * 1e6 / kernel.calls as f64;
                 let [started, prefetched, _, done] = self.offsets.each_ref().map(mean);
                 let (name, next) = (&kernel.name, mean(&self.timings));
-                eprintln!("{name:16} started {started:6.2}  prefetched {prefetched:6.2}  done {done:6.2}  next {next:6.2} us");
+                eprintln!(
+                    "{name:16} started {started:6.2}  prefetched {prefetched:6.2}  done {done:6.2}  next {next:6.2} us"
+                );
             }
         }
         self.timings.0

@@ -12,12 +12,12 @@ use crate::{
     weights::{Dense, Experts, Packed},
 };
 
-const INPUT: Manner = Manner { label: "project_in", warps: 16, pace: 0, release: Release::Ready };
-const OUTPUT: Manner = Manner { label: "project_out", warps: 16, pace: 0, release: Release::Ready };
-const GATE_UP: Manner = Manner { label: "gate_up", ..INPUT };
-const DOWN: Manner = Manner { label: "down", ..OUTPUT };
-const ROUTE: Manner = Manner { label: "route", warps: 16, pace: 0, release: Release::Ready };
-const HEAD: Manner = Manner { label: "head", warps: 16, pace: 0, release: Release::Done };
+const INPUT: Manner = Manner { paced: 5, ..Manner::new("project_in") };
+const OUTPUT: Manner = Manner { release: Release::Started, ..Manner::new("project_out") };
+const GATE_UP: Manner = Manner::new("gate_up");
+const DOWN: Manner = Manner::new("down");
+const ROUTE: Manner = Manner::in_registers("route", 16, 72);
+const HEAD: Manner = Manner { registers: 128, release: Release::Done, ..Manner::new("head") };
 
 impl Schedule<'_> {
     /// All of a mixer's input projections.
@@ -48,7 +48,9 @@ impl Schedule<'_> {
         let router = Tiling::new(block.router, self.row_limit(), room);
         let left = room.blocks.saturating_sub(router.blocks()).max(room.blocks.div_ceil(2));
         let expert = Tiling::new(shared, self.row_limit(), Room { blocks: left, ..room });
-        let spec = expert.define("SHARED", self.spec("route", &router)).shared(router.shared_bytes().max(expert.shared_bytes()));
+        let spec = expert
+            .define("SHARED", self.spec("route", &router))
+            .shared(router.shared_bytes().max(expert.shared_bytes()));
         let scratch = self.scratch;
         let args = args![block.router.at, shared.at, residual, self.rows as i32, scratch.router_logits, scratch.inner];
         let cost = block.router.cost(self.rows) + shared.cost(self.rows);

@@ -28,22 +28,54 @@ pub struct Call {
 /// The kernels' `Moment`: when one lets the next start.
 #[derive(Clone, Copy)]
 pub enum Release {
-    Started,
-    Prefetched,
-    Ready,
-    Done,
+    Started = 0,
+    Ready = 2,
+    Done = 3,
 }
 
 /// How a kernel shares a processor with its neighbours in the step. `CALLA_CUDA_TUNE=label.field=n` overrides each.
+///
+/// Two neighbours must fit on a processor together, but two blocks of one kernel must not, or the hardware leaves
+/// other processors idle. So the kernels take turns: one claims over half of the shared memory, and the next over
+/// half of the registers.
 #[derive(Clone, Copy)]
 pub struct Manner {
     /// Its name in profiles.
     pub label: &'static str,
     /// The most that a block has.
     pub warps: usize,
-    /// Units that a warp prefetches at a time; 0 is all at once.
-    pub pace: usize,
+    /// The most that a thread has, if the step has one row.
+    pub registers: usize,
+    /// The most shared memory that it uses.
+    pub shared_kb: usize,
+    /// Whether it claims over half of the shared memory.
+    pub claims_shared: bool,
+    /// Whether it fetches with the copy engine of Hopper, where there is one.
+    pub bulk: bool,
+    /// The slices that a warp fetches ahead, one at a time; 0 is all at once.
+    pub paced: usize,
     pub release: Release,
+}
+
+impl Manner {
+    /// Suits a product that claims shared memory.
+    pub const fn new(label: &'static str) -> Self {
+        Self {
+            label,
+            warps: 8,
+            registers: 88,
+            shared_kb: 160,
+            claims_shared: true,
+            bulk: true,
+            paced: 0,
+            release: Release::Ready,
+        }
+    }
+
+    /// One that leaves shared memory to its neighbours.
+    pub const fn in_registers(label: &'static str, warps: usize, registers: usize) -> Self {
+        Self { warps, registers, claims_shared: false, ..Self::new(label) }
+    }
 }
 
 /// Builds the launches for one number of rows.
@@ -90,8 +122,13 @@ impl Schedule<'_> {
 
     /// The room for a product that is spread over `blocks`.
     pub fn room(&self, manner: Manner, blocks: usize) -> Room {
-        let shared_bytes = (self.tuned(manner, "kb", 160) << 10).min(self.card.shared_bytes - RESERVED_SHARED_BYTES);
-        Room { blocks: self.tuned(manner, "blocks", blocks.max(1)), warps: self.tuned(manner, "warps", manner.warps), shared_bytes }
+        let shared_bytes =
+            (self.tuned(manner, "kb", manner.shared_kb) << 10).min(self.card.shared_bytes - RESERVED_SHARED_BYTES);
+        Room {
+            blocks: self.tuned(manner, "blocks", blocks.max(1)),
+            warps: self.tuned(manner, "warps", manner.warps),
+            shared_bytes,
+        }
     }
 
     /// Adds a launch.
@@ -103,15 +140,25 @@ impl Schedule<'_> {
         args: Vec<Box<dyn Arg + Send>>,
         cost: Cost,
     ) -> &mut Call {
-        // Pacing only helps a kernel that starts early.
-        let pace = if self.card.overlaps_kernels() { self.tuned(manner, "pace", manner.pace) } else { 0 };
+        let tuned = |field, default| self.tuned(manner, field, default);
+        let (overlaps, bulk) =
+            (self.card.overlaps_kernels(), self.card.hopper() && tuned("bulk", manner.bulk.into()) == 1);
+        let claims_shared = overlaps && tuned("claims_shared", manner.claims_shared.into()) == 1;
         let spec = spec
             .label(manner.label)
-            .registers(self.tuned(manner, "registers", 255))
+            .registers(tuned("registers", if overlaps && self.rows == 1 { manner.registers } else { usize::MAX }))
+            .at_least_shared(if claims_shared { self.card.shared_bytes / 2 + 512 } else { 0 })
             .with("HIDDEN", self.weights.hidden())
-            .with("PACE", pace)
-            .with("RELEASE", self.tuned(manner, "release", manner.release as usize));
-        self.calls.push_mut(Call { kernel: self.library.kernel(spec), grid, args, cost, cost_of_context: Cost::default() })
+            .with("BULK", u8::from(bulk))
+            .with("PACED", if bulk { tuned("paced", manner.paced) } else { 0 })
+            .with("RELEASE", tuned("release", manner.release as usize));
+        self.calls.push_mut(Call {
+            kernel: self.library.kernel(spec),
+            grid,
+            args,
+            cost,
+            cost_of_context: Cost::default(),
+        })
     }
 }
 

@@ -79,9 +79,10 @@ impl Scratch {
             Feed::Dense(dense) => Some(dense.down.columns),
             Feed::Experts(experts) => Some(experts.shared?.down.columns),
         });
-        let (splits, head_size) = weights.attention().next().map_or((0, 0), |block| {
-            (MAX_ROWS * block.heads * attention::splits(block, card, 1), block.head_size)
-        });
+        let (splits, head_size) = weights
+            .attention()
+            .next()
+            .map_or((0, 0), |block| (MAX_ROWS * block.heads * attention::splits(block, card, 1), block.head_size));
         let routing_entries = weights.experts().map(|block| MAX_ROWS * block.top).sum();
         let logit_stride = weights.head.tiles() * TILE_ROWS;
         Self {

@@ -7,6 +7,7 @@ use crate::{
 
 /// Accumulators for more tiles than this would crowd out the next kernel's registers.
 const MOST_PASS_TILES: usize = 6;
+const MOST_STAGES: usize = 16;
 
 /// The twin of the kernel's `Tiling`.
 #[derive(Clone, Copy)]
@@ -16,6 +17,7 @@ pub struct Tiling {
     block_tiles: usize,
     pass_tiles: usize,
     warp_groups: usize,
+    held: usize,
     stages: usize,
 }
 
@@ -30,20 +32,29 @@ pub struct Room {
 
 impl Tiling {
     /// The cut for up to `rows` tokens: in one pass with every weight fetched ahead if that fits, or else in the
-    /// widest passes that leave two stages in the ring.
+    /// widest passes whose sums leave most of the room to the ring.
     pub fn new(matrix: Packed, rows: usize, room: Room) -> Self {
         let block_tiles = matrix.tiles().div_ceil(room.blocks);
         let warp_groups = matrix.groups().div_ceil(room.warps);
+        let most_held = (if rows == 1 { 8 } else { 4 }).min(room.shared_bytes / (2 * room.warps * matrix.unit_bytes()));
+        let held = warp_groups.div_ceil(warp_groups.div_ceil(most_held.max(1)));
         let with_passes = |passes: usize| {
-            let pass_tiles = block_tiles.div_ceil(passes);
-            let empty = Self { matrix, rows, block_tiles, pass_tiles, warp_groups, stages: 0 };
-            let stage_bytes = empty.warps() * pass_tiles * matrix.unit_bytes();
-            let fitting = room.shared_bytes.saturating_sub(empty.shared_bytes()) / stage_bytes;
-            Self { stages: fitting.clamp(1, empty.slices().min(16)), ..empty }
+            let empty = Self {
+                matrix,
+                rows,
+                block_tiles,
+                pass_tiles: block_tiles.div_ceil(passes),
+                warp_groups,
+                held,
+                stages: 0,
+            };
+            let fitting =
+                room.shared_bytes.saturating_sub(empty.shared_bytes()) / (empty.warps() * empty.stage_bytes());
+            Self { stages: fitting.clamp(1, empty.slices().min(MOST_STAGES)), ..empty }
         };
         (block_tiles.div_ceil(MOST_PASS_TILES)..block_tiles)
             .map(with_passes)
-            .find(|cut| cut.stages >= cut.slices().min(2) && cut.shared_bytes() <= room.shared_bytes)
+            .find(|cut| 3 * cut.warps() * cut.sum_bytes() <= room.shared_bytes)
             .unwrap_or_else(|| with_passes(block_tiles))
     }
 
@@ -57,8 +68,7 @@ impl Tiling {
 
     /// One warp's ring of weights and its partial sums.
     pub fn warp_bytes(&self) -> usize {
-        let sums = self.passes().min(2) * self.rows * (self.pass_tiles * TILE_ROWS + 4) * size_of::<f32>();
-        self.stages * self.pass_tiles * self.matrix.unit_bytes() + sums
+        self.stages * self.stage_bytes() + self.sum_bytes()
     }
 
     pub fn shared_bytes(&self) -> usize {
@@ -74,6 +84,7 @@ impl Tiling {
             ("BLOCK_TILES", self.block_tiles),
             ("PASS_TILES", self.pass_tiles),
             ("WARP_GROUPS", self.warp_groups),
+            ("HELD", self.held),
             ("STAGES", self.stages),
         ];
         constants.into_iter().fold(spec, |spec, (field, value)| spec.with(&format!("{name}_{field}"), value))
@@ -84,6 +95,15 @@ impl Tiling {
     }
 
     fn slices(&self) -> usize {
-        self.passes() * self.warp_groups
+        self.passes() * self.warp_groups.div_ceil(self.held) * self.pass_tiles
+    }
+
+    /// A slice and its barrier.
+    fn stage_bytes(&self) -> usize {
+        self.held * self.matrix.unit_bytes() + 16
+    }
+
+    fn sum_bytes(&self) -> usize {
+        self.passes().min(2) * self.rows * (self.pass_tiles * TILE_ROWS + 4) * size_of::<f32>()
     }
 }

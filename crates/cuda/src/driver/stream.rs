@@ -27,6 +27,9 @@ impl Stream {
 
     /// Queues a copy. Either side may be pinned host memory.
     pub fn copy(&self, to: Ptr, from: Ptr, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
         // SAFETY: both addresses are the driver's, and it checks their ranges.
         check("copying", unsafe { sys::cuMemcpyAsync(to.0, from.0, bytes, self.handle.0) })
     }

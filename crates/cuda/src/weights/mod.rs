@@ -33,7 +33,9 @@ impl Weights {
 
     /// The attention blocks, which all have one shape.
     pub fn attention(&self) -> impl Iterator<Item = &Attention> {
-        self.layers.iter().filter_map(|layer| if let Mixer::Attention(block) = &layer.mixer { Some(block) } else { None })
+        self.layers
+            .iter()
+            .filter_map(|layer| if let Mixer::Attention(block) = &layer.mixer { Some(block) } else { None })
     }
 
     /// The DeltaNet blocks, which all have one shape.

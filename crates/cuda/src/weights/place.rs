@@ -74,7 +74,9 @@ impl Placer<'_> {
 
     fn attention(&mut self, block: &model::Attention, index: usize) -> Result<Attention> {
         let size = block.head_size;
-        require(matches!(size, 64 | 128 | 256), || format!("its attention heads have {size} dims, not 64, 128 or 256"))?;
+        require(matches!(size, 64 | 128 | 256), || {
+            format!("its attention heads have {size} dims, not 64, 128 or 256")
+        })?;
         let norms = match (&block.query_norm, &block.key_norm) {
             (Some(query), Some(key)) => Some([self.norm(query), self.norm(key)]),
             (None, None) => None,

@@ -16,7 +16,8 @@ fn unpack(bytes: &[u8], layout: Packed, row: usize, column: usize) -> f32 {
     if layout.bits == 16 {
         return f16::from_bits(code as u16).to_f32();
     }
-    let affine: [u16; 2] = bytemuck::pod_read_unaligned(&unit[layout.bits * 128 + row % 8 * 8 + row / 8 % 2 * 4..][..4]);
+    let affine: [u16; 2] =
+        bytemuck::pod_read_unaligned(&unit[layout.bits * 128 + row % 8 * 8 + row / 8 % 2 * 4..][..4]);
     f16::from_bits(affine[0]).to_f32() * code as f32 + f16::from_bits(affine[1]).to_f32()
 }
 
@@ -50,9 +51,12 @@ fn affine(bits: usize, group: usize) -> Format {
 
 #[test]
 fn stacked_parts_of_mixed_widths_keep_their_values_and_end_in_zeros() {
-    for formats in [[affine(4, 64); 2], [affine(4, 128), affine(8, 64)], [affine(2, 64), affine(4, 64)], [Format::F16; 2]] {
+    for formats in
+        [[affine(4, 64); 2], [affine(4, 128), affine(8, 64)], [affine(2, 64), affine(4, 64)], [Format::F16; 2]]
+    {
         let parts = [matrix(formats[0], 21), matrix(formats[1], 14)];
-        let mut expected: Vec<_> = parts.iter().flat_map(|part| (0..part.rows()).map(|row| row_values(part, row))).collect();
+        let mut expected: Vec<_> =
+            parts.iter().flat_map(|part| (0..part.rows()).map(|row| row_values(part, row))).collect();
         expected.resize(48, vec![0.0; parts[0].columns()]);
         assert_eq!(round_trip(&Fused::stacked(&parts)), expected, "{formats:?}");
     }
