@@ -57,7 +57,10 @@ impl Device for Cpu {
 
     fn load(&self, model: &Model, capacity: Capacity, progress: &(dyn Fn(f64) + Sync)) -> Result<Box<dyn Backend>> {
         let (plan, placement) = Plan::new(model, capacity)?;
-        let machine = Machine::new(self.isa, self.threads, placement.load(self.threads, progress)?, plan.needs)?;
-        Ok(Box::new(Loaded::new(Network::new(plan, machine, capacity)?, Timelines::new(model, capacity))))
+        // Whatever cannot be allocated fails now, before the long read.
+        let machine = Machine::new(self.isa, self.threads, placement.lines(), plan.needs)?;
+        let mut network = Network::new(plan, machine, capacity)?;
+        placement.load(&mut network.machine.weights, self.threads, progress)?;
+        Ok(Box::new(Loaded::new(network, Timelines::new(model, capacity))))
     }
 }

@@ -7,7 +7,7 @@ use crate::{
     Isa,
     memory::Region,
     pool::Pool,
-    product::Entry,
+    product::{Entry, PanelSums, ZERO_SUMS},
     profile::Profile,
     rows::normalise,
     simd::{LANES, Lanes, Line, vectorised},
@@ -25,6 +25,7 @@ pub struct Machine {
 /// One thread's buffers.
 pub struct Local {
     pub room: Region<Lanes>,
+    pub sums: Box<PanelSums>,
     pub sampler: Sampler,
 }
 
@@ -53,9 +54,17 @@ impl Needs {
 pub const PASS_VECTORS: usize = 2048;
 
 impl Machine {
-    pub fn new(isa: Isa, threads: usize, weights: Region<Line>, needs: Needs) -> Result<Self> {
-        let pool = Pool::new(threads, || Ok(Local { room: Region::new(needs.local)?, sampler: Sampler::default() }))?;
-        Ok(Self { isa, pool, weights, entries: Region::new(needs.entries)?, profile: Profile::default() })
+    pub fn new(isa: Isa, threads: usize, weight_lines: usize, needs: Needs) -> Result<Self> {
+        let pool = Pool::new(threads, || {
+            Ok(Local { room: Region::new(needs.local)?, sums: Box::new(ZERO_SUMS), sampler: Sampler::default() })
+        })?;
+        Ok(Self {
+            isa,
+            pool,
+            weights: Region::new(weight_lines)?,
+            entries: Region::new(needs.entries)?,
+            profile: Profile::default(),
+        })
     }
 
     /// Writes the norm of each row of `input`.

@@ -7,7 +7,7 @@ use crate::{
     blocks::{Attention, DeltaNet, Dense, Experts},
     machine::Needs,
     product::{Entry, entries_needed},
-    simd::{Halves, LANES, Lanes},
+    simd::{Halves, LANES, Lanes, Line},
     weights::{Packed, Placement},
 };
 
@@ -80,7 +80,7 @@ impl Plan {
             (self.needs.room + 2 * self.residual_size) * size_of::<Lanes>() + self.needs.entries * size_of::<Entry>();
         let bytes = |count: usize| Bytes(count as u64);
         Footprint {
-            weights: bytes(placement.bytes()),
+            weights: bytes(placement.lines() * size_of::<Line>()),
             scratch: bytes(shared + threads * thread),
             page: bytes(self.page_size * size_of::<Halves>()),
             slot: bytes(self.slot_size * size_of::<Lanes>()),

@@ -70,6 +70,21 @@ mod tests {
         }
     }
 
+    #[inline(always)]
+    fn widen<V: Vector>(half: u16) -> f32 {
+        V::load_f16(&[half; LANES]).lanes()[0]
+    }
+
+    #[test]
+    fn every_half_float_widens_to_its_value() {
+        for isa in Isa::available() {
+            for half in 0..=u16::MAX {
+                let (got, expected) = (vectorised!(isa, widen(half)), half::f16::from_bits(half).to_f32());
+                assert!(got == expected || got.is_nan() && expected.is_nan(), "{isa}: {half:#x} gave {got}");
+            }
+        }
+    }
+
     #[test]
     fn silu_of_huge_values_is_zero_or_the_value() {
         for isa in Isa::available() {

@@ -14,7 +14,7 @@ use calla_model::{Format, Matrix, Rows};
 use half::{bf16, f16, slice::HalfFloatSliceExt};
 
 use crate::{
-    memory::{Region, take},
+    memory::take,
     pool::Pool,
     simd::{Halves, LANES, Line},
     unsupported,
@@ -145,14 +145,12 @@ impl Placement {
         Ok(packed)
     }
 
-    pub fn bytes(&self) -> usize {
-        self.lines * size_of::<Line>()
+    pub fn lines(&self) -> usize {
+        self.lines
     }
 
-    /// Reads and repacks every matrix. Each thread holds only one piece of the source at a time.
-    pub fn load(&self, threads: usize, progress: &(dyn Fn(f64) + Sync)) -> Result<Region<Line>> {
-        let mut weights = Region::new(self.lines)?;
-        let mut room = &mut weights[..];
+    /// Reads and repacks every matrix into `room`. Each thread holds only one piece of the source at a time.
+    pub fn load(&self, mut room: &mut [Line], threads: usize, progress: &(dyn Fn(f64) + Sync)) -> Result<()> {
         let matrices = self.matrices.iter().map(|(matrix, packed)| (matrix, packed, packed.panel_lines()));
         let pieces = matrices.flat_map(|(matrix, packed, lines)| {
             let panels = PIECE_LINES.div_ceil(lines);
@@ -172,7 +170,7 @@ impl Placement {
         });
         failure.into_inner().map_or(Ok(()), Err)?;
         progress(1.0);
-        Ok(weights)
+        Ok(())
     }
 }
 

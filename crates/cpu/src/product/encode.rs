@@ -39,7 +39,7 @@ pub enum Refine {
     All,
 }
 
-/// A normal distribution passes this once in 10^10 values.
+/// A normal distribution almost never reaches this. `docs/cpu.md` has the errors and costs of other choices.
 const OUTLIER: f32 = 8.0;
 
 /// Some input rows as a list of entries for each span, so that a span's weights are unpacked once for all of them.
@@ -120,15 +120,12 @@ fn round_to_bytes<V: Vector, const VECTORS: usize>(
     scale: f32,
     entry: &mut Entry,
 ) -> [Lanes; VECTORS] {
-    const EVEN_FIRST: [usize; LANES] = [0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15];
     const FIRST_FOUR: Lanes = [1., 1., 1., 1., 0., 0., 0., 0., 1., 1., 1., 1., 0., 0., 0., 0.];
     let (mut errors, mut total) = (*values, V::zero());
-    let bytes: &mut [[u8; LANES]; 4] = bytemuck::cast_mut(&mut entry.words);
+    let bytes: &mut [[i8; LANES]; 4] = bytemuck::cast_mut(&mut entry.words);
     for (error, bytes) in errors.iter_mut().zip(bytes) {
-        let (integers, bits) = round::<V>(error, scale);
-        for (byte, column) in bytes.iter_mut().zip(EVEN_FIRST) {
-            *byte = bits[column] as u8;
-        }
+        let integers = round::<V>(error, scale);
+        *bytes = integers.to_i8();
         *error = integers.mul_add(V::splat(-scale), V::load(error)).lanes();
         total = total + integers;
     }
@@ -141,26 +138,23 @@ fn round_to_bytes<V: Vector, const VECTORS: usize>(
 
 #[inline(always)]
 fn encode_halves<V: Vector>(batch: &mut Batch<'_>, row: &[Lanes]) {
-    const EVEN_FIRST: [usize; LANES] = [0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15];
     for (span, values) in row.as_chunks::<2>().0.iter().enumerate() {
         let (entry, scale) = (batch.next_entry(span), largest_magnitude::<V>(values) / 32767.0);
         let mut total = V::zero();
-        for (values, halves) in values.iter().zip(bytemuck::cast_mut::<_, [[u16; LANES]; 2]>(&mut entry.words)) {
-            let (integers, bits) = round::<V>(values, scale);
-            for (half, column) in halves.iter_mut().zip(EVEN_FIRST) {
-                *half = bits[column] as u16;
-            }
+        for (values, halves) in values.iter().zip(bytemuck::cast_mut::<_, [[i16; LANES]; 2]>(&mut entry.words)) {
+            let integers = round::<V>(values, scale);
+            *halves = integers.to_i16();
             total = total + integers;
         }
         (entry.scale, entry.sum) = (scale, scale * total.sum());
     }
 }
 
-/// The nearest multiples of `scale`, as floats and in the low 16 bits of words. A NaN stays one among the floats.
+/// How many times `scale` goes into each value. A NaN stays one, and reaches the product through [`Entry::sum`].
 #[inline(always)]
-fn round<V: Vector>(values: &Lanes, scale: f32) -> (V, [u32; LANES]) {
+fn round<V: Vector>(values: &Lanes, scale: f32) -> V {
     let shifted = V::load(values).mul_add(V::splat(scale.max(f32::MIN_POSITIVE).recip()), V::splat(ROUNDER));
-    (shifted - V::splat(ROUNDER), bytemuck::cast(shifted.lanes()))
+    shifted - V::splat(ROUNDER)
 }
 
 #[inline(always)]

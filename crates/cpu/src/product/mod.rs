@@ -2,23 +2,26 @@
 //!
 //! Each output is summed by one task in one order, so it does not depend on the threads or on the other tokens.
 
+mod arithmetic;
 mod encode;
+mod inputs;
 mod kernel;
 #[cfg(test)]
 mod tests;
 
 use std::ops::Range;
 
-use encode::{Batch, encode};
+use encode::Batch;
 pub use encode::{Entry, Refine};
+use inputs::Inputs;
+pub use inputs::{PanelSums, ZERO_SUMS};
+use kernel::STREAMS;
 
 use crate::{
-    Isa,
-    machine::{Local, Machine, PASS_VECTORS},
+    machine::Machine,
     memory::{Disjoint, take},
-    pool::Pool,
     rows::add_scaled,
-    simd::{LANES, Lanes, Line, Vector, prefetch, vectorised},
+    simd::{Lanes, Line, Vector, vectorised},
     weights::Packed,
 };
 
@@ -68,9 +71,9 @@ impl Machine {
             tasks.extend(cuts.map(|panels| (index, panels)));
         }
         let weights = &self.weights[..];
-        self.pool.for_each(tasks, |(index, panels), _| {
+        self.pool.for_each(tasks, |(index, panels), local| {
             let width = products[index].matrix.panels();
-            inputs.multiply(weights, index, panels, |first_row, panel, sums| {
+            inputs.multiply(weights, index, panels, &mut local.sums, |first_row, panel, sums| {
                 for (row, sum) in (first_row..).zip(sums) {
                     let place = row * width + panel;
                     // SAFETY: no other task has this panel of this product.
@@ -92,13 +95,9 @@ impl Machine {
         let mut cutter = Cutter { left: width * panel_work, threads: self.pool.threads() };
         let cached = products.iter().map(Product::cached_panels).min().unwrap_or(width);
         let (isa, weights) = (self.isa, &self.weights[..]);
-        self.pool.for_each(cutter.cut(width, panel_work, cached), |panels, _| {
+        self.pool.for_each(cutter.cut(width, panel_work, cached), |panels, local| {
             for (index, term) in terms.iter().enumerate() {
-                if let Some(next) = products.get(index + 1) {
-                    let lines = next.matrix.panel(weights, panels.start);
-                    lines.iter().take(kernel::PREFETCH_LINES).for_each(|line| prefetch(line));
-                }
-                inputs.multiply(weights, index, panels.clone(), |first_row, panel, sums| {
+                inputs.multiply(weights, index, panels.clone(), &mut local.sums, |first_row, panel, sums| {
                     vectorised!(isa, add_sums(term, first_row, sums, &output, width, panel));
                 });
             }
@@ -139,11 +138,7 @@ impl Product<'_> {
     /// The most panels in a task. If they meet several batches, they should stay in the second level of cache.
     fn cached_panels(&self) -> usize {
         const CACHED_LINES: usize = 2048;
-        if self.rows.len() > Batch::ROWS { (CACHED_LINES / self.matrix.panel_lines()).max(4) } else { usize::MAX }
-    }
-
-    fn shares_input_with(&self, other: &Self) -> bool {
-        self.matrix.codes == other.matrix.codes && std::ptr::eq(self.input, other.input) && self.rows == other.rows
+        if self.rows.len() > Batch::ROWS { (CACHED_LINES / self.matrix.panel_lines()).max(STREAMS) } else { usize::MAX }
     }
 }
 
@@ -160,69 +155,11 @@ impl Cutter {
     fn cut(&mut self, panels: usize, panel_work: usize, most: usize) -> impl Iterator<Item = Range<usize>> {
         let mut start = 0;
         std::iter::from_fn(move || {
-            let work = (self.left / (2 * self.threads)).max(Self::LEAST_WORK);
-            let task = start..panels.min(start + work.div_ceil(panel_work).min(most));
+            let count = (self.left / (2 * self.threads)).max(Self::LEAST_WORK).div_ceil(panel_work).min(most);
+            let task = start..panels.min(start + if count > STREAMS { count - count % STREAMS } else { count });
             start = task.end;
             self.left -= task.len() * panel_work;
             (!task.is_empty()).then_some(task)
         })
-    }
-}
-
-/// The encoded inputs of some products.
-struct Inputs<'a> {
-    isa: Isa,
-    products: &'a [Product<'a>],
-    batches: Vec<Batch<'a>>,
-    first_batches: Vec<usize>,
-}
-
-#[repr(align(64))]
-struct Sums([Lanes; Batch::ROWS]);
-
-impl<'a> Inputs<'a> {
-    /// Products with the same input stand within this distance of each other.
-    const NEIGHBOURS: usize = 4;
-
-    fn encode(
-        isa: Isa,
-        pool: &mut Pool<Local>,
-        mut room: &'a mut [Entry],
-        products: &'a [Product<'a>],
-        refine: Refine,
-    ) -> Self {
-        let (mut batches, mut sources, mut first_batches) = (Vec::new(), Vec::new(), Vec::new());
-        for (index, product) in products.iter().enumerate() {
-            let twin =
-                (0..index).rev().take(Self::NEIGHBOURS).find(|&other| product.shares_input_with(&products[other]));
-            first_batches.push(twin.map_or(batches.len(), |twin| first_batches[twin]));
-            for rows in product.rows.chunks(Batch::ROWS).filter(|_| twin.is_none()) {
-                let entries = take(&mut room, rows.len() * Batch::row_entries(product.matrix));
-                batches.push(Batch::new(product.matrix, entries));
-                sources.push(Product { rows, ..*product });
-            }
-        }
-        let vectors: usize = sources.iter().map(|source| source.rows.len() * source.matrix.columns / LANES).sum();
-        pool.for_each_if(vectors > PASS_VECTORS, batches.iter_mut().zip(sources), |(batch, source), _| {
-            let width = source.matrix.columns / LANES;
-            for &row in source.rows {
-                vectorised!(isa, encode(batch, &source.input[row as usize * width..][..width], refine));
-            }
-        });
-        Self { isa, products, batches, first_batches }
-    }
-
-    /// Calls `sink(first_row, panel, sums)` for each batch of a product and each of `panels`.
-    fn multiply(&self, weights: &[Line], index: usize, panels: Range<usize>, sink: impl Fn(usize, usize, &[Lanes])) {
-        let Product { matrix, rows, .. } = self.products[index];
-        let mut sums = Sums([[0.0; LANES]; Batch::ROWS]);
-        for (first_row, batch) in (0..rows.len()).step_by(Batch::ROWS).zip(&self.batches[self.first_batches[index]..]) {
-            let sums = &mut sums.0[..Batch::ROWS.min(rows.len() - first_row)];
-            for panel in panels.clone() {
-                kernel::multiply(self.isa, matrix, matrix.panel(weights, panel), batch, sums);
-                sink(first_row, panel, sums);
-                sums.fill([0.0; LANES]);
-            }
-        }
     }
 }

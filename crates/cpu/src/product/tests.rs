@@ -7,11 +7,11 @@ use calla_model::{Format, Matrix, ReadError, RowSource, Rows};
 use half::{bf16, f16};
 
 use super::*;
-use crate::{machine::Needs, weights::Placement};
+use crate::{Isa, machine::Needs, simd::LANES, weights::Placement};
 
 const COLUMNS: usize = 384;
-/// Two panels and a part of a third.
-const OUTPUTS: usize = 37;
+/// Five panels and a part of a sixth.
+const OUTPUTS: usize = 85;
 const WIDTH: usize = OUTPUTS.div_ceil(LANES);
 const NIBBLES: Format = Format::Affine { bits: 4, group: 64 };
 
@@ -65,7 +65,9 @@ impl Bench {
         let mut values = vec![0.0; OUTPUTS * COLUMNS];
         matrix.read(0..OUTPUTS, &mut rows).unwrap();
         values.chunks_mut(COLUMNS).enumerate().for_each(|(row, out)| rows.values(format, row, out));
-        Self { machine: Machine::new(isa, 2, placement.load(2, &|_| ()).unwrap(), needs).unwrap(), packed, values }
+        let mut machine = Machine::new(isa, 2, placement.lines(), needs).unwrap();
+        placement.load(&mut machine.weights, 2, &|_| ()).unwrap();
+        Self { machine, packed, values }
     }
 
     fn project(&mut self, input: &[f32], refine: Refine) -> Vec<Lanes> {
@@ -76,14 +78,15 @@ impl Bench {
         output
     }
 
-    /// The worst row's error, relative to the length of its output.
+    /// The worst row's error, relative to the size that sums of its terms have with random signs.
     fn error(&mut self, input: &[f32], refine: Refine) -> f64 {
         let output = self.project(input, refine);
         let errors = input.chunks(COLUMNS).zip(output.chunks(WIDTH)).map(|(input, output)| {
             let (mut wrong, mut whole) = (0.0, 0.0);
             for (weights, &got) in self.values.chunks(COLUMNS).zip(output.as_flattened()) {
-                let exact: f64 = weights.iter().zip(input).map(|(&w, &x)| f64::from(w) * f64::from(x)).sum();
-                (wrong, whole) = (wrong + (f64::from(got) - exact).powi(2), whole + exact * exact);
+                let terms = weights.iter().zip(input).map(|(&w, &x)| f64::from(w) * f64::from(x));
+                wrong += (f64::from(got) - terms.clone().sum::<f64>()).powi(2);
+                whole += terms.map(|term| term * term).sum::<f64>();
             }
             (wrong / whole).sqrt().abs()
         });

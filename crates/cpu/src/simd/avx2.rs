@@ -4,26 +4,27 @@ use std::arch::x86_64::*;
 
 use bytemuck::{cast, cast_ref};
 
-use super::{Halves, Integers, Lanes, Line, Vector};
+use super::{BYTE_ORDER, HALF_ORDER, Halves, Integers, LANES, Lanes, Line, Vector, entered};
 
 /// Runs an inlined `kernel` with these instructions.
 #[target_feature(enable = "avx2,fma,f16c")]
 pub fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+    super::align_stack();
     kernel()
 }
 
 /// Runs an inlined `kernel` with these instructions.
 #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
 pub fn enter_vnni<R>(kernel: impl FnOnce() -> R) -> R {
+    super::align_stack();
     kernel()
 }
 
 /// Evaluates `body` for the first register of each named pair, then for the second.
 macro_rules! both {
     ($($name:ident = $pair:expr),+ => $body:expr) => {{
-        $(let $name = $pair;)+
-        // SAFETY: this module's types are used only inside its `enter` functions, and touch no memory.
-        unsafe { [{ $(let $name = $name[0];)+ $body }, { $(let $name = $name[1];)+ $body }] }
+        let ($($name,)+) = ($($pair,)+);
+        entered!([{ $(let $name = $name[0];)+ $body }, { $(let $name = $name[1];)+ $body }])
     }};
 }
 
@@ -31,13 +32,12 @@ macro_rules! both {
 macro_rules! reduce {
     ($pair:expr, $wide:ident, $narrow:ident) => {{
         let [low, high] = $pair;
-        // SAFETY: as in `both`.
-        unsafe {
+        entered!({
             let eight = $wide(low, high);
             let four = $narrow(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
             let two = $narrow(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32($narrow(two, _mm_movehdup_ps(two)))
-        }
+        })
     }};
 }
 
@@ -51,6 +51,29 @@ macro_rules! binary {
 }
 
 super::operators!(_mm256_add_ps, _mm256_sub_ps, _mm256_mul_ps, _mm256_div_ps);
+
+impl Floats {
+    #[inline(always)]
+    fn narrow(self) -> __m256i {
+        let [low, high] = both!(a = self.0 => _mm256_cvtps_epi32(a));
+        // Packing works within each 128 bits, so it leaves the middle quarters swapped.
+        entered!(_mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(low, high)))
+    }
+}
+
+/// Sixteen 16-bit integers as bytes in [`BYTE_ORDER`].
+#[inline(always)]
+pub(super) fn order_bytes(halves: __m256i) -> [i8; LANES] {
+    let bytes = entered!(_mm_packs_epi16(_mm256_castsi256_si128(halves), _mm256_extracti128_si256::<1>(halves)));
+    cast(entered!(_mm_shuffle_epi8(bytes, cast(BYTE_ORDER))))
+}
+
+/// Sixteen 16-bit integers in [`HALF_ORDER`], which repeats every four.
+#[inline(always)]
+pub(super) fn order_halves(halves: __m256i) -> [i16; LANES] {
+    const ORDER: i32 = (HALF_ORDER[0] | HALF_ORDER[1] << 2 | HALF_ORDER[2] << 4 | HALF_ORDER[3] << 6) as i32;
+    cast(entered!(_mm256_shufflehi_epi16::<ORDER>(_mm256_shufflelo_epi16::<ORDER>(halves))))
+}
 
 impl Vector for Floats {
     const ROOMY: bool = false;
@@ -84,6 +107,16 @@ impl Vector for Floats {
     #[inline(always)]
     fn to_f16(self) -> Halves {
         cast(both!(a = self.0 => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)))
+    }
+
+    #[inline(always)]
+    fn to_i8(self) -> [i8; LANES] {
+        order_bytes(self.narrow())
+    }
+
+    #[inline(always)]
+    fn to_i16(self) -> [i16; LANES] {
+        order_halves(self.narrow())
     }
 
     #[inline(always)]
@@ -129,6 +162,8 @@ fn registers<Whole: bytemuck::Pod, Half: bytemuck::Pod, Register: bytemuck::Pod>
     [cast(*low), cast(*high)]
 }
 
+super::exact_instructions!(__m256i, ymm_reg, "avx2", "avxvnni", "{{vex}} vpdpwssd");
+
 #[derive(Clone, Copy)]
 pub struct Words<const VNNI: bool>([__m256i; 2]);
 pub type Plain = Words<false>;
@@ -165,16 +200,16 @@ impl<const VNNI: bool> Integers for Words<VNNI> {
     #[inline(always)]
     fn dot_bytes(self, codes: Self, word: u32) -> Self {
         Self(both!(sum = self.0, a = codes.0, b = Self::splat(word).0 => match VNNI {
-            true => _mm256_dpbusd_avx_epi32(sum, a, b),
-            false => _mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b)),
+            true => pin(_mm256_dpbusd_avx_epi32(sum, a, b)),
+            false => pin(_mm256_add_epi16(sum, _mm256_maddubs_epi16(a, b))),
         }))
     }
 
     #[inline(always)]
     fn dot_halves(self, codes: Self, word: u32) -> Self {
         Self(both!(sum = self.0, a = codes.0, b = Self::splat(word).0 => match VNNI {
-            true => _mm256_dpwssd_avx_epi32(sum, a, b),
-            false => _mm256_add_epi32(sum, _mm256_madd_epi16(a, b)),
+            true => fused_dot_halves(sum, a, b),
+            false => pin(_mm256_add_epi32(sum, _mm256_madd_epi16(a, b))),
         }))
     }
 

@@ -4,25 +4,20 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::{Halves, Integers, Lanes, Line, Vector};
+use super::{Halves, Integers, LANES, Lanes, Line, Vector, avx2, entered};
 
 /// Runs an inlined `kernel` with these instructions.
 #[target_feature(enable = "avx512f,avx512bw,avx512vl")]
 pub fn enter<R>(kernel: impl FnOnce() -> R) -> R {
+    super::align_stack();
     kernel()
 }
 
 /// Runs an inlined `kernel` with these instructions.
 #[target_feature(enable = "avx512f,avx512bw,avx512vl,avx512vnni")]
 pub fn enter_vnni<R>(kernel: impl FnOnce() -> R) -> R {
+    super::align_stack();
     kernel()
-}
-
-macro_rules! entered {
-    ($body:expr) => {
-        // SAFETY: this module's types are used only inside its `enter` functions, and touch no memory.
-        unsafe { $body }
-    };
 }
 
 macro_rules! binary {
@@ -70,6 +65,16 @@ impl Vector for Floats {
     }
 
     #[inline(always)]
+    fn to_i8(self) -> [i8; LANES] {
+        avx2::order_bytes(entered!(_mm512_cvtepi32_epi16(_mm512_cvtps_epi32(self.0))))
+    }
+
+    #[inline(always)]
+    fn to_i16(self) -> [i16; LANES] {
+        avx2::order_halves(entered!(_mm512_cvtepi32_epi16(_mm512_cvtps_epi32(self.0))))
+    }
+
+    #[inline(always)]
     fn mul_add(self, factor: Self, term: Self) -> Self {
         Self(entered!(_mm512_fmadd_ps(self.0, factor.0, term.0)))
     }
@@ -104,6 +109,8 @@ impl Vector for Floats {
         entered!(_mm512_reduce_max_ps(self.0))
     }
 }
+
+super::exact_instructions!(__m512i, zmm_reg, "avx512f", "avx512vnni", "vpdpwssd");
 
 #[derive(Clone, Copy)]
 pub struct Words<const VNNI: bool>(__m512i);
@@ -140,8 +147,8 @@ impl<const VNNI: bool> Integers for Words<VNNI> {
     fn dot_bytes(self, codes: Self, word: u32) -> Self {
         let word = Self::splat(word).0;
         Self(entered!(match VNNI {
-            true => _mm512_dpbusd_epi32(self.0, codes.0, word),
-            false => _mm512_add_epi16(self.0, _mm512_maddubs_epi16(codes.0, word)),
+            true => pin(_mm512_dpbusd_epi32(self.0, codes.0, word)),
+            false => pin(_mm512_add_epi16(self.0, _mm512_maddubs_epi16(codes.0, word))),
         }))
     }
 
@@ -149,8 +156,8 @@ impl<const VNNI: bool> Integers for Words<VNNI> {
     fn dot_halves(self, codes: Self, word: u32) -> Self {
         let word = Self::splat(word).0;
         Self(entered!(match VNNI {
-            true => _mm512_dpwssd_epi32(self.0, codes.0, word),
-            false => _mm512_add_epi32(self.0, _mm512_madd_epi16(codes.0, word)),
+            true => fused_dot_halves(self.0, codes.0, word),
+            false => pin(_mm512_add_epi32(self.0, _mm512_madd_epi16(codes.0, word))),
         }))
     }
 

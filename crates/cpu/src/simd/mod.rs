@@ -24,6 +24,11 @@ pub type Halves = [u16; LANES];
 /// One cache line of weights: 32 bits for each lane.
 pub type Line = [u32; LANES];
 
+/// The order in which [`Integers::nibbles`] meets a row's columns: of every eight, the even ones first.
+const BYTE_ORDER: [u8; LANES] = [0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11, 13, 15];
+/// The order in which [`Integers::bytes`] meets them: of every four, the even ones first.
+const HALF_ORDER: [u8; LANES] = [0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15];
+
 /// Sixteen floats.
 pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
     /// Whether the registers hold 32 of these rather than 8, which allows larger tiles.
@@ -36,6 +41,10 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     fn lanes(self) -> Lanes;
     /// Rounds to the nearest; too large a value becomes infinite.
     fn to_f16(self) -> Halves;
+    /// Whole numbers as signed bytes, in the order [`BYTE_ORDER`].
+    fn to_i8(self) -> [i8; LANES];
+    /// Whole numbers in 16 bits, in the order [`HALF_ORDER`].
+    fn to_i16(self) -> [i16; LANES];
     /// `self * factor + term`.
     fn mul_add(self, factor: Self, term: Self) -> Self;
     /// `other` where either is NaN.
@@ -184,4 +193,52 @@ macro_rules! operators {
     )+};
 }
 
+#[cfg(target_arch = "x86_64")]
+macro_rules! entered {
+    ($intrinsics:expr) => {
+        // SAFETY: a module's types are used only inside its `enter` functions, and these intrinsics touch no memory.
+        unsafe { $intrinsics }
+    };
+}
+
+/// The compiler spills vectors to a stack that it has not aligned, where each load may straddle two cache lines.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Anchor(#[expect(dead_code, reason = "only its place matters")] u8);
+    std::hint::black_box(&mut Anchor(0));
+}
+
+/// Two places where the compiler would trade the throughput of a tile for the latency of one sum.
+#[cfg(target_arch = "x86_64")]
+macro_rules! exact_instructions {
+    ($register:ty, $class:ident, $feature:literal, $vnni:literal, $dot:literal) => {
+        /// Emits nothing, but keeps the sums in the order written. Reordered, they spill.
+        #[inline]
+        #[target_feature(enable = $feature)]
+        fn pin(mut sum: $register) -> $register {
+            // SAFETY: there is no instruction.
+            unsafe { std::arch::asm!("/* {} */", inout($class) sum, options(nomem, nostack, preserves_flags)) };
+            sum
+        }
+
+        /// The intrinsic gets split into a multiplication and an addition.
+        #[inline]
+        #[target_feature(enable = $vnni)]
+        fn fused_dot_halves(mut sum: $register, a: $register, b: $register) -> $register {
+            // SAFETY: the instruction is part of this function's feature, and changes only `sum`.
+            unsafe {
+                std::arch::asm!(
+                    concat!($dot, " {}, {}, {}"), inout($class) sum, in($class) a, in($class) b,
+                    options(nomem, nostack, preserves_flags),
+                )
+            };
+            sum
+        }
+    };
+}
+
 pub(crate) use {enter, operators, vectorised, with_integers};
+#[cfg(target_arch = "x86_64")]
+use {entered, exact_instructions};

@@ -2,7 +2,7 @@
 
 use half::f16;
 
-use super::{Halves, Integers, LANES, Lanes, Line, Vector};
+use super::{BYTE_ORDER, HALF_ORDER, Halves, Integers, LANES, Lanes, Line, ROUNDER, Vector};
 
 /// Runs `kernel`.
 ///
@@ -46,11 +46,15 @@ impl Vector for Floats {
         Self(*lanes)
     }
 
-    /// With no branch, so that it vectorises. Pages and scales hold no infinity, so it may read one as 65536.
+    /// Written out, because the library's conversion does not vectorise.
     #[inline(always)]
     fn load_f16(halves: &Halves) -> Self {
         const REBIAS: f32 = f32::from_bits((127 + 112) << 23);
-        Self(each(|lane| f32::from_bits((i32::from(halves[lane] as i16) << 13) as u32 & 0x8fff_e000) * REBIAS))
+        Self(each(|lane| {
+            let bits = (i32::from(halves[lane] as i16) << 13) as u32 & 0x8fff_e000;
+            let not_finite = if bits & 0x0f80_0000 == 0x0f80_0000 { 0x7f80_0000 } else { 0 };
+            f32::from_bits(bits | not_finite) * REBIAS
+        }))
     }
 
     #[inline(always)]
@@ -65,6 +69,16 @@ impl Vector for Floats {
 
     fn to_f16(self) -> Halves {
         self.0.map(|value| f16::from_f32(value).to_bits())
+    }
+
+    #[inline(always)]
+    fn to_i8(self) -> [i8; LANES] {
+        BYTE_ORDER.map(|lane| (self.0[usize::from(lane)] + ROUNDER).to_bits() as i8)
+    }
+
+    #[inline(always)]
+    fn to_i16(self) -> [i16; LANES] {
+        HALF_ORDER.map(|lane| (self.0[usize::from(lane)] + ROUNDER).to_bits() as i16)
     }
 
     #[inline(always)]

@@ -4,19 +4,22 @@
 //! [`MAX_TENTATIVE`] inputs that `S` does not include yet. A short run is logged and scanned without changing `S`.
 //! The next call scans as much of the log as it keeps, this time for good. A long run is a series of full logs.
 
+mod scan;
+
 use std::ops::Range;
 
 use calla_backend::{MAX_TENTATIVE, Result, Slot};
 use calla_model::Norm;
+use scan::scan;
 
 use super::{Flow, Part, vectors_in_head};
 use crate::{
     Isa,
     machine::Needs,
-    memory::{Disjoint, take},
+    memory::Disjoint,
     product::entries_needed,
-    rows::{dot, normalise, open_gate, scale, sigmoid},
-    simd::{LANES, Lanes, Vector, prefetch, vectorised},
+    rows::{normalise, open_gate, sigmoid},
+    simd::{LANES, Lanes, Vector, vectorised},
     weights::{Packed, Placement},
 };
 
@@ -199,86 +202,6 @@ impl DeltaNet {
         input[3 * self.width][..2]
             .copy_from_slice(&[(-self.decay_rate[head] * softplus).exp(), sigmoid(buffers.beta[own])]);
     }
-}
-
-/// Runs the first `count` logged tokens and gives their outputs. If `for_good`, they leave the log and enter `S`.
-#[inline(always)]
-fn scan<'a, V: Vector>(
-    block: &DeltaNet,
-    head: usize,
-    memory: &mut [Lanes],
-    count: usize,
-    for_good: bool,
-    mut room: &'a mut [Lanes],
-) -> &'a mut [Lanes] {
-    let (width, size) = (block.width, block.input_size());
-    let (state, inputs) = memory.split_at_mut(width * block.strip_size());
-    let (tokens, outputs) = (take(&mut room, count * size), take(&mut room, count * width));
-    for (index, token) in tokens.chunks_exact_mut(size).enumerate() {
-        prepare::<V>(block, head, &inputs[index * size..][..TAPS * size], token);
-    }
-
-    let spare = take(&mut room, block.strip_size());
-    for (vector, mut strip) in state.chunks_exact_mut(block.strip_size()).enumerate() {
-        if !for_good && count > 1 {
-            spare.copy_from_slice(strip);
-            strip = spare;
-        }
-        for (index, token) in tokens.chunks_exact(size).enumerate() {
-            let (q, k) = (token[..width].as_flattened(), token[width..2 * width].as_flattened());
-            let [decay, beta, overlap, ..] = token[3 * width];
-            let [recalled, answer] = read::<V>(strip, k, q);
-            // e = beta (v - decay S k), and o = (decay S + e k^T) q
-            let error = V::splat(beta) * recalled.mul_add(V::splat(-decay), V::load(&token[2 * width + vector]));
-            outputs[index * width + vector] = error.mul_add(V::splat(overlap), answer * V::splat(decay)).lanes();
-            if for_good || index + 1 < count {
-                for (values, &k) in strip.iter_mut().zip(k) {
-                    *values = V::load(values).mul_add(V::splat(decay), error * V::splat(k)).lanes();
-                }
-            }
-        }
-    }
-    if for_good {
-        inputs.copy_within(count * size..(count + HISTORY) * size, 0);
-    }
-    outputs
-}
-
-/// From a `window` of inputs to the last one's `q`, `k` and `v`, then its `decay`, `beta` and `k . q`.
-#[inline(always)]
-fn prepare<V: Vector>(block: &DeltaNet, head: usize, window: &[Lanes], token: &mut [Lanes]) {
-    let (width, size) = (block.width, block.input_size());
-    for (part, first) in block.channels(head).into_iter().enumerate() {
-        for (index, taps) in (part * width..).zip(&block.taps[first..][..width]) {
-            let mut sum = V::zero();
-            for (tap, weights) in taps.iter().enumerate() {
-                sum = V::load(weights).mul_add(V::load(&window[tap * size + index]), sum);
-            }
-            token[index] = sum.silu().lanes();
-        }
-    }
-    let (q, k) = token[..2 * width].split_at_mut(width);
-    let epsilon = calla_model::DeltaNet::UNIT_EPSILON;
-    scale::<V>(q, ((dot::<V>(q, q) + epsilon) * (width * LANES) as f32).sqrt().recip());
-    scale::<V>(k, (dot::<V>(k, k) + epsilon).sqrt().recip());
-    let overlap = dot::<V>(k, q);
-    token[3 * width] = window[HISTORY * size + 3 * width];
-    token[3 * width][2] = overlap;
-}
-
-/// `S k` and `S q` for one strip. Even and odd keys are summed apart, to hide the latency of the additions.
-#[inline(always)]
-fn read<V: Vector>(strip: &[Lanes], k: &[f32], q: &[f32]) -> [V; 2] {
-    const AHEAD: usize = 48;
-    let (mut recalled, mut answer) = ([V::zero(); 2], [V::zero(); 2]);
-    for ((values, k), q) in strip.as_chunks::<2>().0.iter().zip(k.as_chunks::<2>().0).zip(q.as_chunks::<2>().0) {
-        for key in 0..2 {
-            prefetch(values.as_ptr().wrapping_add(AHEAD + key));
-            recalled[key] = V::load(&values[key]).mul_add(V::splat(k[key]), recalled[key]);
-            answer[key] = V::load(&values[key]).mul_add(V::splat(q[key]), answer[key]);
-        }
-    }
-    [recalled[0] + recalled[1], answer[0] + answer[1]]
 }
 
 #[inline(always)]
