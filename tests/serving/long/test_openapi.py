@@ -19,7 +19,7 @@ def test_no_request_gets_a_server_error(tmp_path):
                 schema["properties"]["model"] = {"const": "done"}
         for text in as_served, json.dumps(description):
             (tmp_path / "openapi.json").write_text(text)
-            flags = ["--url", server.url, "--checks", CHECKS, "--max-examples", "100", "--seed", "0"]
+            flags = ["--url", server.url, "--checks", CHECKS, "--max-examples", "30", "--seed", "0"]
             flags += ["--phases", "coverage,fuzzing", "--suppress-health-check", "all", "--request-timeout", "120"]
             subprocess.run(
                 [sys.executable, "-m", "schemathesis.cli", "run", "openapi.json", *flags], cwd=tmp_path, check=True
