@@ -14,6 +14,7 @@ const MODEST_CACHE: u64 = 500_000_000;
 const CONVERSATION_SLOTS: usize = 3;
 const MAX_SERVER_SLOTS: usize = 64;
 const DEFAULT_RUNNING: usize = 8;
+const MAX_RUNNING: usize = 1024;
 const MAX_QUEUED: usize = 64;
 
 /// What the model is loaded for.
@@ -72,6 +73,7 @@ pub fn plan(
     max_seq: Option<usize>,
 ) -> anyhow::Result<Plan> {
     let planner = Planner { device, model, workload };
+    anyhow::ensure!(planner.running() <= MAX_RUNNING, "at most {MAX_RUNNING} sequences can run at once");
     let needed = max_seq.unwrap_or(USEFUL_CONTEXT).min(model.context);
     let least = planner.least(needed);
     let footprint = device.footprint(model, least)?;
