@@ -66,9 +66,11 @@ INLINE void make_gates(const Inputs& inputs, int head, float rate, float bias, G
 
 // Eight rows of eight halves become their columns.
 INLINE uint4 column_of(const uint4 (&rows)[8], int column) {
+  const auto word = [&](const uint4& row) {
+    return column < 4 ? (column < 2 ? row.x : row.y) : (column < 6 ? row.z : row.w);
+  };
   u32 pairs[4];
   UNROLL for (int i = 0; i < 4; i++) {
-    const auto word = [&](const uint4& row) { return column < 4 ? (column < 2 ? row.x : row.y) : (column < 6 ? row.z : row.w); };
     pairs[i] = __byte_perm(word(rows[2 * i]), word(rows[2 * i + 1]), column % 2 ? 0x7632 : 0x5410);
   }
   return make_uint4(pairs[0], pairs[1], pairs[2], pairs[3]);
@@ -118,7 +120,9 @@ INLINE void invert_diagonal(u8* m) {
   }
   __syncwarp();
   if (lane_index() >= 16) return;
-  UNROLL for (int i = 0; i < 16; i++) ((f16*)(m + panel_offset(first + i, (first + column) / 8)))[column % 8] = to_f16(x[i]);
+  UNROLL for (int i = 0; i < 16; i++) {
+    ((f16*)(m + panel_offset(first + i, (first + column) / 8)))[column % 8] = to_f16(x[i]);
+  }
 }
 
 // A warp finds its 16 rows of T^T (I - M)^T = diag(beta), by substitution over blocks of 16 columns.
@@ -133,7 +137,7 @@ INLINE void solve(const u8* m, const Gates& gates, u8* transposed_t) {
       const int half = i / 2 % 2;
       sums[0][i / 4][i % 4] = 16 * block + i / 4 * 8 + pair + i % 2 == row + 8 * half ? beta[half] : 0.0f;
     }
-    UNROLL for (int earlier = 0; earlier < block; earlier++) warp_product<false>(sums, solved[earlier], rows, earlier, true);
+    UNROLL for (int step = 0; step < block; step++) warp_product<false>(sums, solved[step], rows, step, true);
     to_operand(solved[block][0], sums[0], 0);
     warp_product<false>(sums, solved[block], rows, block, false);
     to_operand(solved[block][0], sums[0], 0);

@@ -64,7 +64,8 @@ INLINE void store(const float (&sums)[2][TILES][4], f16* output, int row, int co
       pieces[block - first] = *(uint4*)(place(token / 8 * PIECES + lane % PIECES, token % 8) + (block - first) * 512);
     }
     UNROLL for (int block = first; block < least(first + BATCH, BLOCKS); block++) {
-      if (block * BLOCK_TOKENS + token < count) *(uint4*)(output + block * BLOCK_TOKENS * OUTPUTS) = pieces[block - first];
+      const int ahead = block * BLOCK_TOKENS;
+      if (ahead + token < count) *(uint4*)(output + ahead * OUTPUTS) = pieces[block - first];
     }
   }
 }

@@ -74,6 +74,8 @@ class Pipeline {
   // Waits for the next item.
   INLINE const u8* take() {
 #if HOPPER
+    // As in FlashAttention-3's paged loads, the barrier alone orders `copy_async` before `wgmma`. A proxy fence here
+    // would put a memory barrier in every round.
     wait_barrier(full(taken), parity);
 #else
     wait_copies<STAGES - 2>();
