@@ -120,7 +120,7 @@ enum MixerKernels {
 }
 
 enum FeedKernels {
-    Dense(Network),
+    Dense(Box<Network>),
     Experts(Box<ExpertKernels>),
 }
 
@@ -148,7 +148,7 @@ impl Planner<'_> {
 
         self.branch = Arena::new(self.scratch);
         let feed = match layer.feed {
-            Feed::Dense(block) => FeedKernels::Dense(Network::plan(self, block, Output::Floats)),
+            Feed::Dense(block) => FeedKernels::Dense(Box::new(Network::plan(self, block, Output::Floats))),
             Feed::Experts(block) => FeedKernels::Experts(Box::new(ExpertKernels::plan(self, block, counts))),
         };
         LayerKernels { input, mixer, output, feed_norm: layer.feed_norm, feed, next_norm }
