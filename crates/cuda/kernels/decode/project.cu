@@ -8,8 +8,8 @@ using Matrix = TILING(MATRIX);
 
 // Multiplies the normed residual by block `block` of a matrix.
 template <class T, class Epilogue, class Out>
-INLINE void from_residual(const u8* matrix, int block, const Residual& residual, int rows, Out* out, int stride,
-                          u64* times) {
+INLINE void project_normed(const u8* matrix, int block, const Residual& residual, int rows, Out* out, int stride,
+                           u64* times) {
   __shared__ float factors[MAX_ROWS];
   if (ROW_LIMIT == 1) rows = 1;
   reach<STARTED>(times);
@@ -31,13 +31,13 @@ INLINE void from_residual(const u8* matrix, int block, const Residual& residual,
 #if defined(PROJECT)
 // out[row][16 * tiles] = matrix norm(h)
 KERNEL project(const u8* matrix, Residual residual, int rows, float* out, u64* times) {
-  from_residual<Matrix, StoreNormed>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * TILE_ROWS, times);
+  project_normed<Matrix, StoreNormed>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * TILE_ROWS, times);
 }
 
 #elif defined(GATE_UP)
 // out[row][width] = silu(gate norm(h)) * up norm(h)
 KERNEL gate_up(const u8* matrix, Residual residual, int rows, f16* out, u64* times) {
-  from_residual<Matrix, StoreSwiGlu>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * 8, times);
+  project_normed<Matrix, StoreSwiGlu>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * 8, times);
 }
 
 #elif defined(ROUTE)
@@ -45,9 +45,9 @@ KERNEL gate_up(const u8* matrix, Residual residual, int rows, f16* out, u64* tim
 KERNEL route(const u8* router, const u8* shared, Residual residual, int rows, float* logits, f16* out, u64* times) {
   using Shared = TILING(SHARED);
   if (blockIdx.x < Matrix::BLOCKS)
-    from_residual<Matrix, StoreNormed>(router, blockIdx.x, residual, rows, logits, Matrix::TILES * TILE_ROWS, times);
+    project_normed<Matrix, StoreNormed>(router, blockIdx.x, residual, rows, logits, Matrix::TILES * TILE_ROWS, times);
   else
-    from_residual<Shared, StoreSwiGlu>(shared, blockIdx.x - Matrix::BLOCKS, residual, rows, out, Shared::TILES * 8, times);
+    project_normed<Shared, StoreSwiGlu>(shared, blockIdx.x - Matrix::BLOCKS, residual, rows, out, Shared::TILES * 8, times);
 }
 
 #elif defined(ADD_BACK)

@@ -22,7 +22,7 @@ const HEAD: Manner = Manner { registers: 128, release: Release::Done, ..Manner::
 impl Schedule<'_> {
     /// All of a mixer's input projections.
     pub fn project_input(&mut self, matrix: Packed, residual: Residual) {
-        self.from_residual(INPUT, "project", matrix, residual, self.scratch.projected);
+        self.project_normed(INPUT, "project", matrix, residual, self.scratch.projected);
     }
 
     /// A mixer's output projection, added to the residual.
@@ -31,18 +31,18 @@ impl Schedule<'_> {
     }
 
     pub fn dense(&mut self, block: &Dense, before: Residual, after: Residual) {
-        self.from_residual(GATE_UP, "gate_up", block.gate_up, before, self.scratch.inner);
+        self.project_normed(GATE_UP, "gate_up", block.gate_up, before, self.scratch.inner);
         self.add_back(DOWN, block.down, self.scratch.inner, after);
     }
 
     pub fn head(&mut self, residual: Residual) {
-        self.from_residual(HEAD, "project", self.weights.head, residual, self.scratch.logits);
+        self.project_normed(HEAD, "project", self.weights.head, residual, self.scratch.logits);
     }
 
     /// The router's logits, and the first half of the shared expert.
     pub fn route(&mut self, block: &Experts, residual: Residual) {
         let Some(shared) = block.shared.map(|shared| shared.gate_up) else {
-            return self.from_residual(ROUTE, "project", block.router, residual, self.scratch.router_logits);
+            return self.project_normed(ROUTE, "project", block.router, residual, self.scratch.router_logits);
         };
         let room = self.room(ROUTE, self.card.processors);
         let router = Tiling::new(block.router, self.row_limit(), room);
@@ -57,7 +57,7 @@ impl Schedule<'_> {
         self.call(ROUTE, spec, [router.blocks() + expert.blocks(), 1, 1], args, cost);
     }
 
-    fn from_residual(&mut self, manner: Manner, entry: &'static str, matrix: Packed, residual: Residual, out: Ptr) {
+    fn project_normed(&mut self, manner: Manner, entry: &'static str, matrix: Packed, residual: Residual, out: Ptr) {
         self.product(manner, entry, matrix, args![matrix.at, residual, self.rows as i32, out]);
     }
 

@@ -122,8 +122,8 @@ impl Schedule<'_> {
 
     /// The room for a product that is spread over `blocks`.
     pub fn room(&self, manner: Manner, blocks: usize) -> Room {
-        let shared_bytes =
-            (self.tuned(manner, "kb", manner.shared_kb) << 10).min(self.card.shared_bytes - RESERVED_SHARED_BYTES);
+        let shared_bytes = (self.tuned(manner, "shared_kb", manner.shared_kb) << 10)
+            .min(self.card.shared_bytes - RESERVED_SHARED_BYTES);
         Room {
             blocks: self.tuned(manner, "blocks", blocks.max(1)),
             warps: self.tuned(manner, "warps", manner.warps),
