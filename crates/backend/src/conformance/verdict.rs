@@ -54,7 +54,7 @@ impl Measure {
             Precision::F16 => [5e-3, 1e-3, 0.03],
             Precision::Int8 => [6e-2, 2e-2, 0.15],
         };
-        // The layers' rounding errors are independent.
+        // Errors are heavy-tailed, and each layer is another chance of an outlier.
         let activations = activations * (layers as f64).sqrt();
         match self {
             Self::Hidden | Self::Logits => activations,
