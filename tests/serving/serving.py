@@ -42,7 +42,7 @@ def script(name: str) -> Path:
     return setting("CALLA_SCRIPTS") / name
 
 
-def eventually(look: Callable[[], T], seconds: float = 120) -> T:
+def eventually(look: Callable[[], T | None], seconds: float = 120) -> T:
     deadline = time.monotonic() + seconds
     while not (seen := look()):
         assert time.monotonic() < deadline, "it never happened"
@@ -77,8 +77,8 @@ class Server:
 
 @contextmanager
 def serve(model: Path | None, *flags: str, key: str | None = None) -> Iterator[Server]:
-    command = [setting("CALLA"), "serve", "--bind", "127.0.0.1:0", "--device", "cpu", "--threads", "1", *flags]
-    command += (["--model", model] if model else []) + (["--api-key", key] if key else [])
+    command = [str(setting("CALLA")), "serve", "--bind", "127.0.0.1:0", "--device", "cpu", "--threads", "1", *flags]
+    command += (["--model", str(model)] if model else []) + (["--api-key", key] if key else [])
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as output:
         process = subprocess.Popen(command, stderr=output, env=environment(Path(folder)))
 
