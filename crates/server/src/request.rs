@@ -26,6 +26,7 @@ pub struct Request {
     pub stream: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a request has one, and most are chats")]
 pub enum Input {
     Chat(Conversation),
     /// Prompts to continue with no template and no parser. With `echo`, each reply starts with its prompt.
