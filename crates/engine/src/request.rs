@@ -20,6 +20,10 @@ pub struct Request {
     ///
     /// Recurrent state cannot be rewound, so it is saved at these points. Each takes a slot: name three or four.
     pub branch_points: Vec<usize>,
+    /// Ends the prompt with the same short run that a repeat would resume with from the cache, at the cost of a step.
+    ///
+    /// A back end rounds differently in runs of different lengths, which is enough to change a seeded draw.
+    pub repeatable: bool,
     /// Limits which tokens may be drawn.
     pub constraint: Option<Box<dyn Constraint>>,
 }
@@ -35,6 +39,7 @@ impl Request {
             top_logprobs: None,
             score_prompt: false,
             branch_points: Vec::new(),
+            repeatable: false,
             constraint: None,
         }
     }

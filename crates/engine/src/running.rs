@@ -25,6 +25,8 @@ pub struct Running {
     points: BTreeMap<usize, Reason>,
     /// The last position that was.
     saved: usize,
+    /// Where a repeat of the request would resume, if a run must start there now too; otherwise 0.
+    repeat_start: usize,
 }
 
 /// What a run's rows are for.
@@ -44,13 +46,19 @@ pub struct Piece {
 }
 
 impl Running {
-    pub fn new(sequence: Sequence, lease: Lease, found: &Found, ticket: u64) -> Self {
+    pub fn new(sequence: Sequence, lease: Lease, found: &Found, ticket: u64, recurrent: bool) -> Self {
         let position = found.position;
         let ahead = sequence.branch_points.iter().filter(|&&point| point > position);
         let reason = |point| if sequence.branch_points.last() == Some(point) { Reason::Latest } else { Reason::Named };
         let points = ahead.map(|point| (*point, reason(point))).collect();
-        let mut running = Self { sequence, lease, computed: position, ticket, points, saved: position };
+        let mut running =
+            Self { sequence, lease, computed: position, ticket, points, saved: position, repeat_start: 0 };
         running.fork_at(found.known);
+        if running.sequence.repeatable {
+            let last = running.sequence.prompt_length - 1;
+            running.fork_at(last);
+            running.repeat_start = if recurrent { running.point_before(last + 1) } else { last };
+        }
         running
     }
 
@@ -86,6 +94,7 @@ impl Running {
         let (limit, mut rows) = match self.computed {
             computed if computed < unscored.start => (unscored.start, Rows::None),
             computed if computed < unscored.end => (unscored.end, Rows::Scores),
+            computed if computed < self.repeat_start => (self.repeat_start, Rows::None),
             computed => (tokens.len().max(computed + 1), Rows::Token),
         };
         let mut end = limit.min(self.computed + budget);

@@ -21,6 +21,7 @@ pub struct Sequence {
     pub unscored: std::ops::Range<usize>,
     /// Rising, and inside the prompt.
     pub branch_points: Vec<usize>,
+    pub repeatable: bool,
     /// What the constraint allows as the next of `tokens`.
     pub mask: Option<TokenMask>,
     /// Whether it has ever left the queue.
@@ -51,6 +52,7 @@ impl Sequence {
             sampling,
             top_logprobs: request.top_logprobs,
             branch_points,
+            repeatable: request.repeatable,
             mask: None,
             started: false,
             seen,

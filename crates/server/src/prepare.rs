@@ -20,13 +20,14 @@ pub fn prepare(request: Request, model: &Loaded, thinking: Option<bool>) -> Resu
     let Request { input, mut tuning, max_tokens, top_logprobs, .. } = request;
     let Loaded { engine, chat, sampling } = model;
     let (sampling, stops) = (tuning.sampling(sampling)?, tuning.take_stops()?);
+    let repeatable = tuning.seed().is_some();
     let max_tokens = max_tokens.unwrap_or(DEFAULT_OUTPUT_TOKENS);
     let longest = engine.context() - max_tokens.min(1);
     let room = |prompt: &[Token]| max_tokens.min(engine.context() - prompt.len());
     let plain = |prompt: Vec<Token>| {
         let max_tokens = room(&prompt);
         let request = calla_engine::Request::new(prompt, sampling.clone(), max_tokens);
-        calla_engine::Request { stop_tokens: chat.end_tokens().into(), top_logprobs, ..request }
+        calla_engine::Request { stop_tokens: chat.end_tokens().into(), top_logprobs, repeatable, ..request }
     };
     match input {
         Input::Chat(mut conversation) => {

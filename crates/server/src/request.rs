@@ -93,8 +93,12 @@ impl Tuning {
             top_k: self.top_k.map_or(defaults.top_k, |count| (count as usize).min(defaults.token_limit as usize)),
             top_p: within("top_p", self.top_p, 0.0..=1.0)?.unwrap_or(defaults.top_p),
             min_p: within("min_p", self.min_p, 0.0..=1.0)?.unwrap_or(defaults.min_p),
-            seed: self.seed.as_ref().and_then(seed_bits).unwrap_or_else(random),
+            seed: self.seed().unwrap_or_else(random),
         })
+    }
+
+    pub fn seed(&self) -> Option<u64> {
+        self.seed.as_ref().and_then(seed_bits)
     }
 
     pub fn take_stops(&mut self) -> Result<Vec<String>> {

@@ -77,7 +77,8 @@ impl Scheduler {
                 let sequence = self.waiting.remove(index).expect("an index into the queue");
                 let place = self.running.partition_point(|running| running.sequence.id < sequence.id);
                 self.counter += 1;
-                self.running.insert(place, Running::new(sequence, lease, found, self.counter));
+                self.running
+                    .insert(place, Running::new(sequence, lease, found, self.counter, self.cache.is_recurrent()));
                 self.publish(-1);
             }
             Err(error) => {

@@ -128,3 +128,21 @@ fn a_scored_prompt_is_computed_even_if_it_is_cached() {
     let outcome = rig.complete(Request { score_prompt: true, ..request(&prompt, 0) });
     assert_eq!((outcome.cached, outcome.scores.len(), outcome.tokens.len()), (Some(0), 699, 0));
 }
+
+#[test]
+fn a_repeatable_prompt_ends_with_the_run_that_its_repeats_resume_with() {
+    let cases = [(true, vec![], 1), (true, vec![40, 197], 3), (true, vec![40], 1), (false, vec![40, 197], 1)];
+    for (recurrent, branch_points, tail) in cases {
+        let mut rig = Rig::new(capacity(256, 8, 512), config(recurrent, 2), true);
+        for _ in 0..3 {
+            rig.complete(Request {
+                repeatable: true,
+                branch_points: branch_points.clone(),
+                ..request(&text(0, 200), 1)
+            });
+        }
+        let calls = std::mem::take(&mut rig.remote.lock().calls);
+        let steps = calls.into_iter().filter_map(|call| if let Call::Submit(runs) = call { Some(runs) } else { None });
+        assert_eq!(steps.flatten().collect::<Vec<_>>(), [200 - tail, tail, tail, tail], "{branch_points:?}");
+    }
+}

@@ -76,6 +76,7 @@ fn random_request(random: &mut Random, earlier: &[Vec<Token>], context: usize) -
         stop_tokens: if random.one_in(3) { vec![STOP] } else { Vec::new() },
         score_prompt: random.one_in(8),
         branch_points: (0..random.below(4)).map(|_| prompt.len().saturating_sub(random.below(longest))).collect(),
+        repeatable: random.one_in(3),
         constraint: random.one_in(4).then(|| Box::new(Fickle(0)) as _),
         ..request(&prompt, random.below(longest))
     }
