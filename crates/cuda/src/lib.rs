@@ -42,7 +42,7 @@ impl Cuda {
     /// Finds the driver, a card from sm_80 on and NVRTC, or says which is missing and how to get it.
     pub fn open() -> Result<Self> {
         let context = Context::open()?;
-        Ok(Self { nvrtc: Nvrtc::find(context.driver_major)?, context })
+        Ok(Self { nvrtc: Nvrtc::find(context.driver_major, context.card.capability)?, context })
     }
 }
 

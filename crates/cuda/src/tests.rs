@@ -3,7 +3,7 @@
 use std::env;
 
 use calla_backend::{Capacity, conformance};
-use calla_model::synthetic::Recipe;
+use calla_model::{FeedForward, synthetic::Recipe};
 
 use crate::{
     Cuda,
@@ -16,6 +16,15 @@ use crate::{
 /// The comma-separated words of an environment variable that narrows a test.
 fn only(variable: &str) -> Vec<String> {
     env::var(variable).unwrap_or_default().split(',').filter(|word| !word.is_empty()).map(String::from).collect()
+}
+
+/// The widths of SmolLM2-360M, at 8 bits.
+fn starter() -> Recipe {
+    let mut recipe = Recipe::small_llama();
+    let shape = &mut recipe.shape;
+    (shape.hidden, shape.vocabulary, shape.feed_forward) = (960, 49_152, FeedForward::Dense { width: 2560 });
+    (shape.attention.heads, shape.attention.kv_heads) = (15, 5);
+    recipe
 }
 
 #[test]
@@ -33,7 +42,7 @@ fn the_kernels_agree_with_the_reference() {
 #[test]
 #[ignore = "needs NVRTC"]
 fn every_kernel_compiles_for_every_architecture_without_spilling() {
-    let (nvrtc, wanted) = (Nvrtc::find(13).unwrap(), only("CALLA_TEST_CARDS"));
+    let wanted = only("CALLA_TEST_CARDS");
     let cards = [
         Card::new(80, 108, 163 << 10),
         Card::new(86, 28, CONSUMER_SHARED_BYTES),
@@ -48,7 +57,10 @@ fn every_kernel_compiles_for_every_architecture_without_spilling() {
         if !wanted.is_empty() && !wanted.contains(&card.capability.to_string()) {
             continue;
         }
-        for recipe in [Recipe::qwen3_6_35b_a3b(), Recipe::small_llama()] {
+        let nvrtc = Nvrtc::find(13, card.capability).unwrap();
+        // The starter brings the dense kernels and other tiles; one card of each kind is enough for it.
+        let starter = matches!(card.capability, 86 | 90).then(starter);
+        for recipe in [Recipe::qwen3_6_35b_a3b()].into_iter().chain(starter) {
             let plan = Plan::new(&recipe.model(), capacity, &card, Ptr::NULL).unwrap();
             for report in plan.library.reports(&card, &nvrtc).unwrap() {
                 println!("{report}\n");

@@ -44,7 +44,7 @@ class TileStream {
     if (next_key < cached) {
       const u64 from = cache_offset(next_page, kv_head, next_key);
       u8* to = ring + next_stage * 2 * TILE_BYTES;
-    UNROLL for (int first = 0; first < TILE_KEYS * ROW_CHUNKS; first += 32) {
+      UNROLL for (int first = 0; first < TILE_KEYS * ROW_CHUNKS; first += 32) {
         const int index = first + lane_index(), key = index / ROW_CHUNKS, at = chunk_offset(key, index % ROW_CHUNKS);
         copy_async(to + at, block.keys + from + index * 8, next_key + key < cached);
         copy_async(to + TILE_BYTES + at, block.values + from + index * 8, next_key + key < cached);

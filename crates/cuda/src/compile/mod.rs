@@ -131,9 +131,11 @@ impl Library {
         let (sources, reports) = (Sources::find()?, std::sync::Mutex::new(Vec::new()));
         self.for_each_module(|file, kernels| {
             let mut options = kernels[0].0.0.options(card);
-            assert!(kernels[0].shared_bytes() <= card.shared_bytes, "{file} {options:?} has too much shared memory");
             options.push("--ptxas-options=-v".into());
             let (_, log) = nvrtc.compile(&sources.module(file), &options)?;
+            let fixed = log.split(", ").filter_map(|part| part.split_once(" bytes smem")?.0.parse::<usize>().ok());
+            let shared_bytes = kernels[0].shared_bytes() + fixed.max().unwrap_or(0);
+            assert!(shared_bytes <= card.shared_bytes, "{file} {options:?} has {shared_bytes} bytes of shared memory");
             reports.lock().unwrap().push(format!("{file} {}\n{log}", options.join(" ")));
             Ok(())
         })?;

@@ -31,13 +31,17 @@ pub struct Nvrtc {
 }
 
 impl Nvrtc {
-    /// The first NVRTC that a driver for CUDA `driver_major` can run the output of.
-    pub fn find(driver_major: i32) -> Result<Self> {
-        let found = search::candidates(driver_major).find_map(|(library, builtins)| {
-            Self::open(&library, builtins.as_deref()).filter(|nvrtc| (12..=driver_major).contains(&nvrtc.version.0))
-        });
-        found.ok_or_else(|| Error::Unavailable {
-            cause: "the GPU needs NVIDIA's run-time compiler, NVRTC, which was not found".into(),
+    /// The first NVRTC that knows a card of this `capability`, and whose output a driver for `driver_major` runs.
+    pub fn find(driver_major: i32, capability: u32) -> Result<Self> {
+        let oldest = oldest_version(capability);
+        let suits = |nvrtc: &Self| nvrtc.version >= oldest && nvrtc.version.0 <= driver_major;
+        let mut opened =
+            search::candidates(driver_major).filter_map(|(at, builtins)| Self::open(&at, builtins.as_deref()));
+        opened.find(suits).ok_or_else(|| Error::Unavailable {
+            cause: format!(
+                "the GPU needs NVIDIA's run-time compiler, NVRTC {}.{} or later, which was not found",
+                oldest.0, oldest.1
+            ),
             remedy: format!("Install it with `{}`.", search::install_command(driver_major)),
         })
     }
@@ -99,6 +103,15 @@ impl Nvrtc {
             remedy: "If the card is newer than this NVRTC, install a newer one. Meanwhile use `--device cpu`.".into(),
         };
         Ok((cubin.ok_or_else(failed)?, log))
+    }
+}
+
+/// 12.1 brought the saturating conversion to f16, and later versions brought each newer card.
+fn oldest_version(capability: u32) -> (c_int, c_int) {
+    match capability {
+        ..100 => (12, 1),
+        100 | 101 | 120 => (12, 8),
+        _ => (12, 9),
     }
 }
 
