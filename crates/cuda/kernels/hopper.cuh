@@ -7,13 +7,8 @@ INLINE void init_barrier(u64* barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)), "r"(arrivals) : "memory");
 }
 
-// Arrives if `wanted`, with no branch: one between two `wgmma` makes the assembler wait for each of them.
-INLINE void arrive(u64* barrier, bool wanted = true) {
-  asm volatile(
-      "{\n.reg .pred wanted;\nsetp.ne.b32 wanted, %1, 0;\n"
-      "@wanted mbarrier.arrive.shared::cta.b64 _, [%0];\n}" ::"r"(shared_address(barrier)),
-      "r"((int)wanted)
-      : "memory");
+INLINE void arrive(u64* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier)) : "memory");
 }
 
 // Arrives once every `copy_async` that this thread has started is done.

@@ -51,7 +51,7 @@ class Pipeline {
 #if HOPPER
     if (threadIdx.x < STAGES) {
       init_barrier(full(threadIdx.x), LOADERS);
-      init_barrier(empty(threadIdx.x), CONSUMERS / 32);
+      init_barrier(empty(threadIdx.x), CONSUMERS);
       fence_async_shared();
     }
     __syncthreads();
@@ -87,11 +87,11 @@ class Pipeline {
     return item;
   }
 
-  // Gives back the oldest item that was taken. Its products must be over.
+  // Gives back the oldest item that was taken. Its products must be over. Every thread arrives: one lane for a warp
+  // is no faster, and compute-sanitizer takes the other lanes' reads for races.
   INLINE void release() {
 #if HOPPER
-    __syncwarp();
-    arrive(empty(released), lane_index() == 0);
+    arrive(empty(released));
     released = released == STAGES - 1 ? 0 : released + 1;
 #endif
   }
