@@ -21,9 +21,14 @@ const UNADVISED_TEMPERATURE: f32 = 0.3;
 
 /// The model that `--model` names, downloaded if need be; otherwise the flagship if installed, or the starter.
 pub fn find_model(flags: &ModelFlags) -> anyhow::Result<Installed> {
-    // A device that this version lacks must not cost a download.
-    flags.device.candidates()?;
-    let store = Store::from_environment()?;
+    let (candidates, store) = (flags.device.candidates()?, Store::from_environment()?);
+    // A device that is missing must not cost a download.
+    let fetch = |store, name| {
+        if let [only] = candidates[..] {
+            only.open(flags.threads)?;
+        }
+        fetch(store, name)
+    };
     if let Some(name) = &flags.model {
         return store.find(name)?.map_or_else(|| fetch(&store, name), Ok);
     }

@@ -94,3 +94,12 @@ fn with_no_model_and_no_network_the_starter_is_named_and_so_is_the_way_out() {
     finish(machine.calla(&["run", "Hello"]), b"").assert_refused(&["SmolLM2-360M", "--model"]);
     finish(machine.calla(&["run", "Hello", "--model", "./nowhere"]), b"").assert_refused(&["no folder"]);
 }
+
+#[test]
+fn a_missing_gpu_is_named_before_a_model_is_downloaded() {
+    let machine = Machine::new();
+    for model in [&[][..], &["--model", "Qwen3.6-35B-A3B"]] {
+        let command = [&["run", "Hello", "--device", "cuda"], model].concat();
+        finish(machine.calla(&command), b"").assert_refused(&["NVIDIA driver"]);
+    }
+}
