@@ -130,7 +130,8 @@ impl Renderer {
         variables.retain(|name, value| !value.is_null() && name != "tools");
         variables.insert("messages".into(), messages.iter().map(message_json).collect());
         if let Some(thinking) = conversation.thinking {
-            variables.insert("enable_thinking".into(), thinking.into());
+            let is_switched_off = variables.get("enable_thinking") == Some(&Value::Bool(false));
+            variables.insert("enable_thinking".into(), (thinking && !is_switched_off).into());
         }
         if !conversation.tools.is_empty() {
             variables.insert("tools".into(), conversation.tools.iter().map(tool_json).collect());

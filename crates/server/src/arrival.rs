@@ -12,10 +12,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use crate::Shared;
 use crate::error::{ApiError, Kind, Result, blocking};
 use crate::generation::Generation;
+use crate::json::{measure, screen_calls};
 use crate::limits::BODY_BYTES;
 use crate::prepare::prepare;
 use crate::record::Record;
-use crate::request::Request;
+use crate::request::{Input, Request};
 use crate::stream::{self, Writer};
 
 /// A request whose body has been read.
@@ -23,6 +24,8 @@ pub struct Arrival {
     pub server: Arc<Shared>,
     pub record: Arc<Record>,
     body: Vec<u8>,
+    /// The JSON values in the body, once it is translated.
+    pub values: usize,
     _place: OwnedSemaphorePermit,
 }
 
@@ -36,7 +39,7 @@ impl FromRequest<Arc<Shared>> for Arrival {
         let patience = server.config.timing.body;
         let slow = |_| ApiError::new(Kind::TooSlow, format!("the body did not arrive within {patience:?}"));
         let body = tokio::time::timeout(patience, read(request.into_body())).await.map_err(slow)??;
-        Ok(Self { server: server.clone(), record, body, _place: place })
+        Ok(Self { server: server.clone(), record, body, values: 0, _place: place })
     }
 }
 
@@ -60,7 +63,9 @@ impl Arrival {
     /// Hands the body to a wire format.
     pub async fn translate<T: Send + 'static>(&mut self, translate: fn(&mut [u8]) -> Result<T>) -> Result<T> {
         let mut body = std::mem::take(&mut self.body);
-        self.work(move || translate(&mut body)).await
+        let (translated, values) = self.work(move || Ok((translate(&mut body)?, measure(&mut body).1))).await?;
+        self.values = values;
+        Ok(translated)
     }
 
     /// Runs `work` off the async threads, and only a few at a time, as parsing and rendering take memory.
@@ -79,8 +84,14 @@ impl Arrival {
         let lease = server.models.lease(request.model.as_deref()).await?;
         let writer =
             writer(request.model.take().filter(|name| !name.is_empty()).unwrap_or_else(|| lease.name().into()));
-        let (streams, thinking) = (request.stream, server.config.thinking);
-        let (jobs, lease) = self.work(move || Ok((prepare(request, lease.model(), thinking)?, lease))).await?;
+        let (streams, thinking, values) = (request.stream, server.config.thinking, self.values);
+        let make_jobs = move || {
+            if let Input::Chat(conversation) = &request.input {
+                screen_calls(conversation, values)?;
+            }
+            Ok((prepare(request, lease.model(), thinking)?, lease))
+        };
+        let (jobs, lease) = self.work(make_jobs).await?;
         let meters = server.metrics.of(lease.name());
         let generation = Generation::submit(jobs, lease, meters, self.record.clone())?;
         drop(self);

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
+use calla_chat::{Conversation, Message};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer};
@@ -36,24 +37,45 @@ pub fn parse<T: DeserializeOwned>(body: &mut [u8]) -> Result<T> {
 
 /// Checks nesting and the count of values, in ignored fields too, before anything is allocated for them.
 fn screen(body: &mut [u8]) -> Result<()> {
-    let (mut depth, mut values, mut at) = (0_usize, 0, 0);
-    while let Some(&byte) = body.get(at) {
-        at += 1;
-        match byte {
-            b'"' => at = mend_string(body, at),
-            b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            b',' => values += 1,
-            _ => continue,
-        }
-        if depth >= JSON_DEPTH {
-            return Err(ApiError::new(Kind::Invalid, format!("the body nests {JSON_DEPTH} or more levels deep")));
-        }
-        if values > JSON_VALUES {
-            return Err(ApiError::new(Kind::TooLarge, format!("the body holds more than {JSON_VALUES} JSON values")));
+    let (depth, values) = measure(body);
+    if depth >= JSON_DEPTH {
+        return Err(ApiError::new(Kind::Invalid, format!("the body nests {JSON_DEPTH} or more levels deep")));
+    }
+    check_count(values)
+}
+
+/// Counts the arguments of past calls on top of the body's `values`, since they are parsed again for the template.
+pub fn screen_calls(conversation: &Conversation, mut values: usize) -> Result<()> {
+    for message in &conversation.messages {
+        if let Message::Assistant { calls, .. } = message {
+            values += calls.iter().map(|call| measure(&mut call.arguments.clone().into_bytes()).1).sum::<usize>();
         }
     }
+    check_count(values)
+}
+
+fn check_count(values: usize) -> Result<()> {
+    if values > JSON_VALUES {
+        let message = format!("the body and its calls' arguments hold more than {JSON_VALUES} JSON values");
+        return Err(ApiError::new(Kind::TooLarge, message));
+    }
     Ok(())
+}
+
+/// The deepest nesting and the count of values. It mends strings on its way.
+pub fn measure(text: &mut [u8]) -> (usize, usize) {
+    let (mut depth, mut deepest, mut values, mut at) = (0_usize, 0, 0, 0);
+    while let Some(&byte) = text.get(at) {
+        at += 1;
+        match byte {
+            b'"' => at = mend_string(text, at),
+            b'[' | b'{' => (depth, deepest, values) = (depth + 1, deepest.max(depth + 1), values + 1),
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' => values += 1,
+            _ => {}
+        }
+    }
+    (deepest, values)
 }
 
 /// Returns the end of the string whose text starts at `at`, and turns each lone surrogate in it into U+FFFD.

@@ -13,6 +13,10 @@ pub const PREPARING_REQUESTS: usize = 4;
 
 pub const STOP_STRINGS: usize = 16;
 pub const PROMPTS: usize = 64;
+/// Of a model. Every chunk of a stream repeats it.
+pub const NAME_BYTES: usize = 256;
+/// The log-probabilities of one request's prompts, which are all held at once.
+pub const PROMPT_SCORES: usize = 2_000_000;
 pub const DEFAULT_OUTPUT_TOKENS: usize = 32_768;
 
 /// How long the server waits for a client, and how long it stays silent.

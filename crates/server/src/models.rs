@@ -1,6 +1,7 @@
 //! The models that requests may name, and the one that is loaded.
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
@@ -10,6 +11,7 @@ use calla_engine::{Engine, Stats};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock};
 
 use crate::error::{ApiError, Kind, Result, blocking};
+use crate::limits::NAME_BYTES;
 
 /// Where models come from. Every method may block.
 pub trait Models: Send + Sync + 'static {
@@ -108,6 +110,8 @@ enum State {
     #[default]
     Empty,
     Loading,
+    /// A load failed, and none has ever succeeded.
+    Failed,
     Ready(Arc<Resident>),
 }
 
@@ -115,6 +119,8 @@ enum State {
 pub struct Slot {
     pub source: Box<dyn Models>,
     state: Mutex<State>,
+    /// Once one model has worked, a request for a damaged one must not take the server out of a router's pool.
+    has_loaded: AtomicBool,
     /// Requests share it and a change takes it alone, in order of arrival.
     turn: Arc<RwLock<()>>,
     /// Of several requests that want the same change only one waits for the turn alone, so they can run together.
@@ -123,13 +129,22 @@ pub struct Slot {
 
 impl Slot {
     pub fn new(source: Box<dyn Models>) -> Self {
-        Self { source, state: Mutex::default(), turn: Arc::default(), changer: Default::default() }
+        Self {
+            source,
+            state: Mutex::default(),
+            has_loaded: false.into(),
+            turn: Arc::default(),
+            changer: Default::default(),
+        }
     }
 
     /// Why requests cannot be served now, if they cannot. It waits for nothing.
     pub fn health(&self) -> Result<()> {
         match &*self.state() {
             State::Loading => Err(ApiError::new(Kind::Unavailable, "a model is loading")),
+            State::Failed => {
+                Err(ApiError::new(Kind::Unavailable, "no model could be loaded; the server's log says why"))
+            }
             _ => Ok(()),
         }?;
         self.check_device()
@@ -156,6 +171,7 @@ impl Slot {
 
     /// The model that a request names. The name is only ever compared with the list.
     pub async fn find(self: &Arc<Self>, name: Option<&str>) -> Result<Listed> {
+        check_name(name)?;
         let models = self.list().await?;
         let found = match key(name) {
             Some(name) => models.iter().find(|model| model.answers_to(name)),
@@ -183,6 +199,7 @@ impl Slot {
 
     /// Loads the model that a request names, if need be, once the requests for the present one have ended.
     pub async fn lease(self: &Arc<Self>, name: Option<&str>) -> Result<Lease> {
+        check_name(name)?;
         self.check_device()?;
         if let Some(lease) = self.share(|model| key(name).is_none_or(|name| model.answers_to(name))).await {
             return Ok(lease);
@@ -236,7 +253,9 @@ impl Slot {
         let load = std::panic::AssertUnwindSafe(|| self.source.load(&listed));
         let loaded =
             std::panic::catch_unwind(load).unwrap_or_else(|_| Err(ModelError::Failed("a bug in calla".into())));
-        let resident = Arc::new(Resident { loaded: loaded.inspect_err(|_| self.enter(State::Empty))?, listed });
+        let has_loaded = self.has_loaded.fetch_or(loaded.is_ok(), Ordering::Relaxed);
+        let fallback = if has_loaded { State::Empty } else { State::Failed };
+        let resident = Arc::new(Resident { loaded: loaded.inspect_err(|_| self.enter(fallback))?, listed });
         self.enter(State::Ready(resident.clone()));
         Ok(Lease { resident, _turn: turn.downgrade() })
     }
@@ -265,6 +284,13 @@ impl Slot {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn check_name(name: Option<&str>) -> Result<()> {
+    if name.is_some_and(|name| name.len() > NAME_BYTES) {
+        return Err(ApiError::invalid("model", format_args!("may be at most {NAME_BYTES} bytes long")));
+    }
+    Ok(())
 }
 
 /// The name to look up, or `None` for the default, which Claude Code's side requests for other Claude models get.

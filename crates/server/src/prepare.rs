@@ -4,7 +4,7 @@ use calla_backend::Token;
 use calla_chat::{Conversation, Reader};
 
 use crate::error::{ApiError, Result};
-use crate::limits::DEFAULT_OUTPUT_TOKENS;
+use crate::limits::{DEFAULT_OUTPUT_TOKENS, PROMPT_SCORES};
 use crate::models::Loaded;
 use crate::request::{Input, RawPrompt, Request};
 
@@ -43,6 +43,7 @@ pub fn prepare(request: Request, model: &Loaded, thinking: Option<bool>) -> Resu
         }
         Input::Raw { prompts, echo } => {
             let score_prompt = echo && top_logprobs.is_some();
+            let mut scores = 0;
             let job = |prompt| {
                 let (tokens, text) = match prompt {
                     RawPrompt::Text(text) => (chat.tokenizer().encode(&text, longest)?, Some(text)),
@@ -51,6 +52,10 @@ pub fn prepare(request: Request, model: &Loaded, thinking: Option<bool>) -> Resu
                     }
                     RawPrompt::Tokens(ids) => (ids, None),
                 };
+                scores += top_logprobs.filter(|_| echo).map_or(0, |top| tokens.len() * (top + 1));
+                if scores > PROMPT_SCORES {
+                    return Err(too_many_scores());
+                }
                 // Scores come with offsets into the tokens' own text, which may start with a BOS.
                 let echo =
                     echo.then(|| text.filter(|_| !score_prompt).unwrap_or_else(|| chat.tokenizer().decode(&tokens)));
@@ -62,6 +67,11 @@ pub fn prepare(request: Request, model: &Loaded, thinking: Option<bool>) -> Resu
             prompts.into_iter().map(job).collect()
         }
     }
+}
+
+fn too_many_scores() -> ApiError {
+    let advice = "lower it, or send fewer prompts at once";
+    ApiError::invalid("logprobs", format_args!("asks for more than {PROMPT_SCORES} scores of prompt tokens; {advice}"))
 }
 
 /// Applies the server's default unless the request has its own switch.

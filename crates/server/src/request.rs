@@ -63,7 +63,9 @@ pub struct Tuning {
     #[schemars(range(min = 0.01, max = 100))]
     repeat_penalty: Option<f32>,
     /// From token id to a number between -100 and 100 that is added to its logit.
-    logit_bias: Option<BTreeMap<Token, f32>>,
+    // Ollama's options flatten this type, and serde reads no integer keys there.
+    #[schemars(with = "Option<BTreeMap<Token, f32>>")]
+    logit_bias: Option<BTreeMap<String, f32>>,
     /// -1 is a new one for each request.
     seed: Option<Number>,
     /// Up to 16 texts that end the answer. They do not end the reasoning.
@@ -79,16 +81,18 @@ impl Tuning {
         let repeat = within("repeat_penalty", self.repeat_penalty, 0.01..=100.0)?;
         let presence = within("presence_penalty", self.presence_penalty, -2.0..=2.0)?;
         let frequency = within("frequency_penalty", self.frequency_penalty, -2.0..=2.0)?;
-        let bias: Vec<(Token, f32)> = self.logit_bias.iter().flatten().map(|(&token, &bias)| (token, bias)).collect();
-        for &(_, bias) in &bias {
-            within("logit_bias", Some(bias), -100.0..=100.0)?;
+        let mut bias = BTreeMap::<Token, f32>::new();
+        for (key, &amount) in self.logit_bias.iter().flatten() {
+            let no_id = |_| ApiError::invalid("logit_bias", format_args!("has the key {key:?}, which is no token id"));
+            within("logit_bias", Some(amount), -100.0..=100.0)?;
+            bias.insert(key.parse().map_err(no_id)?, amount);
         }
         Ok(Sampling {
             token_limit: defaults.token_limit,
             repetition_penalty: repetition.or(repeat).unwrap_or(defaults.repetition_penalty),
             presence_penalty: presence.unwrap_or(defaults.presence_penalty),
             frequency_penalty: frequency.unwrap_or(defaults.frequency_penalty),
-            bias,
+            bias: bias.into_iter().collect(),
             temperature: if temperature < COLDEST { 0.0 } else { temperature },
             top_k: self.top_k.map_or(defaults.top_k, |count| (count as usize).min(defaults.token_limit as usize)),
             top_p: within("top_p", self.top_p, 0.0..=1.0)?.unwrap_or(defaults.top_p),

@@ -1,8 +1,8 @@
 //! Structured output: which tokens may come next.
 //!
 //! A reply is not one grammar. It is free, and so costs the engine nothing, except in three stretches: the end of the
-//! reasoning once its budget is spent, a guided answer, and the inside of a strict call. A parser like the reader's
-//! follows the reply to find where they start, so the two always agree.
+//! reasoning once its budget is spent, a guided answer, and the inside of a strict or forced call. A parser like the
+//! reader's follows the reply to find where they start, so the two always agree.
 
 mod compiler;
 mod lark;
@@ -44,6 +44,8 @@ struct Grammars {
     active: Option<Matcher>,
     /// Whether that is a strict call's, after which the reply goes on.
     in_call: bool,
+    /// Whether the reply must make a call and has not closed one yet, and so may not end.
+    owes_call: bool,
 }
 
 impl Constraint {
@@ -81,9 +83,9 @@ impl Constraint {
             return Ok(Some(TokenMask(matcher.compute_mask_or_eos().map_err(failed)?.as_slice().to_vec())));
         }
         let overshooting = grammars.overshooting(&self.parser, &self.tokenizer);
-        Ok(match grammars.answer {
-            Some(_) => Some(without(&grammars.compiler.all_but_ends, &overshooting)),
-            None => (!overshooting.is_empty()).then(|| without(&grammars.compiler.all, &overshooting)),
+        Ok(match grammars.answer.is_some() || grammars.owes_call {
+            true => Some(without(&grammars.compiler.all_but_ends, &overshooting)),
+            false => (!overshooting.is_empty()).then(|| without(&grammars.compiler.all, &overshooting)),
         })
     }
 
@@ -104,6 +106,8 @@ impl Constraint {
                 grammars.start_answer(rest)?;
             } else if let Some(name) = self.parser.open_call().filter(|_| !was_in_call) {
                 grammars.start_call(name, rest)?;
+            } else if was_in_call && self.parser.open_call().is_none() {
+                grammars.owes_call = false;
             }
         }
         self.budget = self.budget.saturating_sub(1);
@@ -143,7 +147,8 @@ impl Grammars {
         let mut matchers: HashMap<_, _> = compiler.compile(answer.into_iter().chain(calls))?.into_iter().collect();
         let answer = matchers.remove(&None);
         let strict = Arc::new(matchers.into_iter().filter_map(|(name, matcher)| Some((name?, matcher))).collect());
-        let mut grammars = Self { compiler, answer, strict, active: None, in_call: false };
+        let mut grammars =
+            Self { compiler, answer, strict, active: None, in_call: false, owes_call: conversation.must_call() };
         if !prompt.in_reasoning {
             let mismatch = |_| Error::Invalid("the message to continue does not start the response format".into());
             grammars.start_answer(begun).map_err(mismatch)?;

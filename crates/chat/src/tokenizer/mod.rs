@@ -22,6 +22,9 @@ const CHUNK_BYTES: usize = 32 << 10;
 const MAX_CHUNK_BYTES: usize = 1 << 20;
 /// How far past its limit a prompt is still counted exactly.
 const COUNTED_EXCESS: usize = 64 << 10;
+/// Blank text takes few tokens and much time, so past [`FREE_BYTES`] a prompt may have only this many bytes a token.
+const MAX_BYTES_PER_TOKEN: usize = 16;
+const FREE_BYTES: usize = 512 << 10;
 
 /// A checkpoint's byte-level BPE tokenizer.
 pub struct Tokenizer {
@@ -127,6 +130,13 @@ impl Tokenizer {
                 if tokens.len() > limit.saturating_add(COUNTED_EXCESS) {
                     let estimate = tokens.len() as f64 * text.len() as f64 / read as f64;
                     return Err(Error::TooLong { tokens: estimate as usize, limit });
+                }
+                if read > FREE_BYTES + MAX_BYTES_PER_TOKEN * tokens.len() {
+                    return Err(Error::Invalid(format!(
+                        "the prompt has over {} KiB more than {MAX_BYTES_PER_TOKEN} bytes for each token; \
+                         shorten its runs of whitespace or of repeated characters",
+                        FREE_BYTES >> 10
+                    )));
                 }
                 let chunk;
                 (chunk, rest) = rest.split_at(chunk_end(rest, self.splits_words));

@@ -168,11 +168,17 @@ fn endless_reasoning_leaves_room_for_a_guided_answer() {
 }
 
 #[test]
-fn a_required_or_named_choice_forces_only_the_opening_of_a_call() {
+fn a_required_or_named_choice_forces_the_opening_of_a_call_and_cannot_end_inside_it() {
     let required = Conversation { tool_choice: ToolChoice::Required, ..agent(true) };
     let named = Conversation { tool_choice: ToolChoice::Named("write".into()), ..agent(true) };
     let opening = |name| format!("R</think>\n\n<tool_call>\n<function={name}>");
-    assert!(is_free(&required, &opening("read")) && is_free(&named, &opening("write")));
+    for (request, name) in [(&required, "read"), (&named, "write")] {
+        for inside in ["", "\n<parameter=path>\nany text"] {
+            let text = opening(name) + inside;
+            assert!(allows(request, &text) && !allows(request, &format!("{text}<|im_end|>")), "{text}");
+        }
+        assert!(is_free(request, &format!("{}\n</function>\n</tool_call>", opening(name))));
+    }
     assert!(!allows(&required, &opening("other")) && !allows(&named, &opening("read")));
     assert!(!allows(&required, "R</think>\n\nNo") && !allows(&required, "R</think><|im_end|>"));
 

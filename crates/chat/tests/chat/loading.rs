@@ -144,3 +144,17 @@ fn a_huge_prompt_is_measured_from_its_start() {
     let text = "word ".repeat(4_000_000);
     assert_eq!(CHAT.tokenizer().encode(&text, 100), Err(Error::TooLong { tokens: text.len(), limit: 100 }));
 }
+
+#[test]
+fn megabytes_of_text_that_make_few_tokens_are_refused() {
+    let runs = [1, 2, 4, 8, 16, 32, 64].map(|length| "-".repeat(length));
+    let merge_runs = |file: &mut serde_json::Value| {
+        add_words(file, &runs[1..].iter().map(String::as_str).collect::<Vec<_>>());
+        file["model"]["merges"] = runs[..6].iter().map(|run| format!("{run} {run}")).collect();
+    };
+    let chat = load_edited(|folder| edit_tokenizer(folder, merge_runs)).unwrap();
+    let encode = |lines| chat.tokenizer().encode(&format!("{}a", runs[6].repeat(8)).repeat(lines), 1 << 20);
+
+    assert_eq!(encode(100).unwrap().len(), 900);
+    assert!(encode(10_000).unwrap_err().to_string().contains("16 bytes for each token"));
+}

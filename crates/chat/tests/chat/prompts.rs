@@ -116,11 +116,15 @@ fn an_agent_that_returns_its_reasoning_keeps_it_unless_it_says_otherwise() {
 }
 
 #[test]
-fn thinking_is_switched_by_the_request_before_the_templates_variables() {
+fn either_the_request_or_the_templates_variable_turns_thinking_off() {
     let mut question = conversation([user("Q")]);
-    question.variables.insert("enable_thinking".into(), false.into());
-    assert!(text(&question).ends_with("<think>\n\n</think>\n\n"));
-    assert!(text(&Conversation { thinking: Some(true), ..question }).ends_with(OPENING));
+    for (thinking, variable, thinks) in
+        [(None, false, false), (Some(true), false, false), (Some(false), true, false), (Some(true), true, true)]
+    {
+        question.thinking = thinking;
+        question.variables.insert("enable_thinking".into(), variable.into());
+        assert_eq!(text(&question).ends_with(OPENING), thinks, "{thinking:?} {variable}");
+    }
 }
 
 #[test]

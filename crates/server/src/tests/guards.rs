@@ -145,3 +145,35 @@ fn only_so_many_bodies_are_held_at_once() {
     drop((held, more));
     eventually(|| Answer::read(rig.send("POST /api/chat", "", "")).status == 400);
 }
+
+#[test]
+fn the_values_in_past_calls_count_together_with_the_bodys() {
+    let rig = Rig::saying("");
+    let third = vec![0; crate::limits::JSON_VALUES / 3];
+    let arguments = json!({"a": third}).to_string();
+    let (call, block) =
+        (json!({"function": {"arguments": arguments}}), json!({"type": "tool_use", "input": arguments}));
+    let turns = [
+        (CHAT, json!({"role": "assistant", "tool_calls": [call, call]})),
+        ("/v1/messages/count_tokens", json!({"role": "assistant", "content": [block, block]})),
+    ];
+    for (path, turn) in turns {
+        rig.post(path, json!({"messages": [turn], "ignored": third})).json(413);
+    }
+}
+
+#[test]
+fn a_long_model_name_is_refused() {
+    let rig = Rig::saying("a");
+    for path in GENERATING {
+        let status = |bytes| rig.post(path, ask(json!({"model": format!("{:x<bytes$}", "claude-")}))).status;
+        assert_eq!([256, 257].map(status), [200, 400], "{path}");
+    }
+}
+
+#[test]
+fn too_many_scores_of_prompts_are_refused() {
+    let body = json!({"prompt": vec!["a".repeat(2000); 48], "echo": true, "logprobs": 20, "max_tokens": 0});
+
+    assert_eq!(Rig::saying("").post("/v1/completions", body).json(400)["error"]["param"], "logprobs");
+}

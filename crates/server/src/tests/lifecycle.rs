@@ -172,3 +172,14 @@ fn metrics_count_tokens_cache_hits_and_latencies() {
     }
     eventually(|| rig.metric("kv_cache_usage_perc") == Some(0.0));
 }
+
+#[test]
+fn health_fails_after_a_failed_load_until_one_has_succeeded() {
+    let rig = Rig::saying(ANSWER);
+    let health_after = |model| {
+        rig.post(CHAT, ask(json!({"model": model})));
+        rig.get("/health").status
+    };
+
+    assert_eq!(["damaged", "first", "damaged"].map(health_after), [503, 200, 200]);
+}

@@ -118,3 +118,14 @@ fn counting_loads_nothing_agrees_with_usage_and_goes_past_the_context() {
     assert_eq!(rig.post(PATH, agent(json!({}))).json(200)["usage"]["input_tokens"], counted);
     assert_eq!(count(agent(json!({"messages": [{"role": "user", "content": "a".repeat(5002)}]}))), counted + 5000);
 }
+
+#[test]
+fn a_search_results_text_is_read() {
+    let rig = Rig::saying(ANSWER);
+    let content = json!([{"type": "text", "text": "Rain"}]);
+    let block = json!({"type": "search_result", "title": "Weather", "source": "notes", "content": content});
+
+    rig.post(PATH, json!({"messages": [{"role": "user", "content": [block]}]})).json(200);
+
+    assert!(rig.prompt().contains("Weather\nnotes\nRain"));
+}

@@ -67,3 +67,12 @@ fn a_pull_reports_progress_up_to_success() {
     assert_eq!(rig.post("/api/pull", json!({"model": "new", "stream": false})).json(200), json!({"status": "success"}));
     assert_eq!(rig.post("/api/pull", json!({"model": "other"})).json(400), json!({"error": "no such model"}));
 }
+
+#[test]
+fn options_take_a_logit_bias() {
+    let rig = Rig::saying(ANSWER);
+    let status = |bias| rig.post("/api/chat", ask(json!({"options": {"logit_bias": bias}}))).status;
+
+    assert_eq!([json!({"100": 1, "65": -2}), json!({"A": 1})].map(status), [200, 400]);
+    assert_eq!(rig.control.lock().heard[0].1.bias, [(65, -2.0), (100, 1.0)]);
+}

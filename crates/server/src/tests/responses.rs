@@ -91,3 +91,15 @@ fn overflow_in_a_stream_is_a_failed_event() {
     assert_eq!(outline(&events), "created in_progress failed");
     assert_eq!(joined(&events, "/response/error/code"), "context_length_exceeded");
 }
+
+#[test]
+fn an_item_of_another_type_is_dropped_whatever_its_output() {
+    let rig = Rig::saying(ANSWER);
+    let status = |kind| {
+        let input =
+            json!([{"role": "user", "content": "Hi"}, {"type": kind, "output": {"type": "computer_screenshot"}}]);
+        rig.post(PATH, json!({"input": input})).status
+    };
+
+    assert_eq!(["computer_call_output", "function_call_output"].map(status), [200, 400]);
+}

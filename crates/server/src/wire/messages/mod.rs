@@ -14,7 +14,7 @@ use super::openai::{self, OutputFormat};
 use super::{Content, Role, called, only_text, past_call, result_text, text, thought, unseal};
 use crate::arrival::Arrival;
 use crate::error::{ApiError, Result};
-use crate::json::{TextOr, parse};
+use crate::json::{TextOr, parse, screen_calls};
 use crate::request::{Input, Request, Tuning};
 
 /// Claude Code starts its system prompt with this line. It differs between requests, which would spoil the cache.
@@ -63,6 +63,11 @@ enum Block {
     },
     ToolResult {
         tool_use_id: Option<String>,
+        content: Option<Content>,
+    },
+    SearchResult {
+        title: Option<String>,
+        source: Option<String>,
         content: Option<Content>,
     },
     #[schemars(skip)]
@@ -117,13 +122,16 @@ pub async fn handle(mut arrival: Arrival) -> Result<Response> {
 pub async fn count_tokens(mut arrival: Arrival) -> Result<Json<Value>> {
     let (request, _) = arrival.translate(translate).await?;
     let Input::Chat(conversation) = request.input else { unreachable!("Messages has no raw prompts") };
-    let models = arrival.server.models.clone();
+    let (models, values) = (arrival.server.models.clone(), arrival.values);
     let model = models.find(request.model.as_deref()).await?;
-    let count = move || match models.chat(&model)?.render(&conversation, model.context.unwrap_or(1 << 20)) {
-        Ok(prompt) => Ok(prompt.tokens.len()),
-        // Clients count in order to learn that a prompt is too long.
-        Err(calla_chat::Error::TooLong { tokens, .. }) => Ok(tokens),
-        Err(error) => Err(error.into()),
+    let count = move || {
+        screen_calls(&conversation, values)?;
+        match models.chat(&model)?.render(&conversation, model.context.unwrap_or(1 << 20)) {
+            Ok(prompt) => Ok(prompt.tokens.len()),
+            // Clients count in order to learn that a prompt is too long.
+            Err(calla_chat::Error::TooLong { tokens, .. }) => Ok(tokens),
+            Err(error) => Err(error.into()),
+        }
     };
     Ok(Json(json!({"input_tokens": arrival.work(count).await?})))
 }
@@ -198,6 +206,9 @@ impl Turn {
                         name: None,
                         content: result_text(content),
                     });
+                }
+                Block::SearchResult { title, source, content } => {
+                    texts.extend(title.into_iter().chain(source).chain([text(content, "messages")?]));
                 }
                 Block::Image | Block::Document => return Err(only_text("messages")),
                 Block::Unknown => {}

@@ -66,7 +66,10 @@ struct Item {
     #[serde(default)]
     arguments: Value,
     input: Option<String>,
-    output: Option<Content>,
+    // Its shape depends on the item's type.
+    #[serde(default)]
+    #[schemars(with = "Option<Content>")]
+    output: Value,
 }
 
 impl Item {
@@ -86,7 +89,9 @@ impl Item {
                 called(past_call(self.call_id, name, json!({"input": self.input.unwrap_or_default()})))
             }
             "function_call_output" | "custom_tool_call_output" => {
-                Message::ToolResult { call_id: self.call_id, name: None, content: result_text(self.output) }
+                let invalid = |cause| ApiError::invalid("input", format_args!("holds an invalid `output`: {cause}"));
+                let content = result_text(serde_json::from_value(self.output).map_err(invalid)?);
+                Message::ToolResult { call_id: self.call_id, name: None, content }
             }
             "item_reference" => return Err(not_stored("input")),
             _ => return Ok(None),
