@@ -8,9 +8,7 @@
 
 INLINE void init_barrier(u64* barrier, int arrivals) { emulator::mbarrier_init(barrier, arrivals); }
 
-INLINE void arrive(u64* barrier, bool wanted = true) {
-  if (wanted) emulator::mbarrier_arrive(barrier);
-}
+INLINE void arrive(u64* barrier) { emulator::mbarrier_arrive(barrier); }
 
 INLINE void arrive_after_copies(u64* barrier) { emulator::mbarrier_arrive_after_copies(barrier); }
 
