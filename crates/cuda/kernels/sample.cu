@@ -235,7 +235,7 @@ INLINE u32 draw_token(const Draw& draw, const float* logits, float tile_maximum,
 }
 
 //   launch  grid (rows)
-KERNEL __launch_bounds__(THREADS) pick(const __grid_constant__ Draws draws, const float* adjusted, const float* maxima, u32* tokens) {
+KERNEL __launch_bounds__(THREADS, 1) pick(const __grid_constant__ Draws draws, const float* adjusted, const float* maxima, u32* tokens) {
   const int row = blockIdx.x;
   const Draw& draw = draws.rows[row];
   await_previous_kernel();

@@ -11,7 +11,8 @@
 #include "prefill/pipeline.cuh"
 
 constexpr int GROUP = HEADS / KV_HEADS, STEPS = HEAD_SIZE / 16;
-constexpr int HELD = least(8, STEPS);  // steps of the queries that stay in registers
+// Steps of the queries that stay in registers. With 8, the assembler for sm_100 spills.
+constexpr int HELD = least(__CUDA_ARCH__ / 100 == 10 ? 4 : 8, STEPS);
 constexpr int QUERY_BYTES = (STEPS - HELD) / 4 * PANEL_BYTES;  // for one warpgroup
 // A row's reference score moves only when another beats it by this much, which spares most rescaling.
 constexpr float SLACK = 8.0f;
