@@ -31,24 +31,33 @@ fn is_free(request: &Conversation, text: &str) -> bool {
     after(&CHAT, request, text).unwrap().mask().unwrap().is_none()
 }
 
+/// One of a mask's tokens, found by whole words: listing a real vocabulary would take most of a test's time.
+fn any_allowed(mask: &TokenMask, noise: u32) -> Token {
+    let mut rank = noise % mask.0.iter().map(|word| word.count_ones()).sum::<u32>();
+    let mut word = 0;
+    while let Some(rest) = rank.checked_sub(mask.0[word].count_ones()) {
+        (rank, word) = (rest, word + 1);
+    }
+    (32 * word as Token..).filter(|&token| mask.allows(token)).nth(rank as usize).unwrap()
+}
+
 /// The reply of a model that says `start`, then draws among the allowed tokens, and ends its turn when it is free.
 pub fn ramble(chat: &Chat, request: &Conversation, start: &str, seed: u64) -> Vec<Event> {
     let mut constraint = after(chat, request, start).unwrap();
     let mut tokens = said(chat, start);
     let is_gemma = chat.template().unwrap().contains("<|turn>");
     let closer = said(chat, if is_gemma { "<|\"|>" } else { "\n</parameter>" });
+    let quote = said(chat, "\"")[0];
     let mut urge = [].iter();
     while let Some(mask) = constraint.mask().unwrap().filter(|_| tokens.len() < MAX_TOKENS) {
         let noise = |token| gumbel_noise(seed, tokens.len(), token);
         if urge.len() == 0 && noise(Token::MAX) > 2.0 {
             urge = closer.iter();
         }
-        let allowed: Vec<Token> = (0..chat.tokenizer().token_limit()).filter(|&token| mask.allows(token)).collect();
         // Left to chance alone, no string would ever end.
-        let ends_string = |token: &Token| chat.tokenizer().bytes(*token) == b"\"" && noise(*token) > 1.0;
-        let urged = urge.next().copied().filter(|&token| mask.allows(token));
-        let drawn = allowed[noise(Token::MAX - 1).to_bits() as usize % allowed.len()];
-        let token = urged.or_else(|| allowed.iter().copied().take(256).find(ends_string)).unwrap_or(drawn);
+        let ending = (noise(quote) > 1.0).then_some(quote);
+        let urged = urge.next().copied().into_iter().chain(ending).find(|&token| mask.allows(token));
+        let token = urged.unwrap_or_else(|| any_allowed(&mask, noise(Token::MAX - 1).to_bits()));
         if chat.end_tokens().contains(&token) {
             break;
         }

@@ -16,7 +16,15 @@ use calla_model::synthetic::Recipe;
 const DRAWN: u64 = 32;
 
 pub fn hash(tokens: &[Token]) -> u64 {
-    tokens.iter().fold(0, |state, &token| absorb(state, token))
+    absorb_all(0, tokens)
+}
+
+/// Without optimisation, an iterator here would take half of a simulation's time.
+fn absorb_all(mut state: u64, mut tokens: &[Token]) -> u64 {
+    while let [token, rest @ ..] = tokens {
+        (state, tokens) = (absorb(state, *token), rest);
+    }
+    state
 }
 
 fn absorb(state: u64, token: Token) -> u64 {
@@ -136,8 +144,9 @@ impl Mock {
 
     /// The hash of the tokens before `position`, which the pages and the slot must agree on.
     fn past(&self, slot: Slot, pages: &[Page], position: usize) -> u64 {
-        let tokens = pages.iter().flat_map(|&page| &self.pages[page as usize]).take(position);
-        let hash = tokens.fold(0, |state, &token| absorb(state, token));
+        let hash = pages.iter().zip((0..position).step_by(PAGE_TOKENS)).fold(0, |state, (&page, first)| {
+            absorb_all(state, &self.pages[page as usize][..PAGE_TOKENS.min(position - first)])
+        });
         if self.recurrent && position > 0 {
             assert_eq!(self.state(slot, position), hash, "the slot and the pages disagree");
         }
