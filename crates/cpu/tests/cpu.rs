@@ -1,6 +1,6 @@
 //! The CPU back end as its callers see it, on every instruction set that this machine has.
 
-use std::{env, num::NonZeroUsize, sync::Mutex};
+use std::{env, num::NonZeroUsize, path::PathBuf, sync::Mutex};
 
 use calla_backend::{
     Backend, Capacity, Device, Error, Input, PAGE_TOKENS, Page, Probe, Reference, Run, Token, Want, conformance,
@@ -45,14 +45,16 @@ fn hidden_states(backend: &mut dyn Backend, chunks: &[usize]) -> Vec<f32> {
     hidden
 }
 
-/// `CALLA_CPU_ISA=avx2` and `CALLA_TEST_CHECKS=hybrid/drafts,odd/` narrow it.
+/// `CALLA_CPU_ISA=avx2` and `CALLA_TEST_CHECKS=hybrid/drafts,odd/` narrow it, and `CALLA_TEST_ANSWERS` names a
+/// folder in which runs share the reference's results.
 #[test]
 fn every_instruction_set_of_this_machine_conforms() {
     let only = env::var("CALLA_TEST_CHECKS").map_or(Vec::new(), |names| names.split(',').map(Into::into).collect());
     let options = conformance::Options { only, ..conformance::Options::default() };
+    let answers = env::var_os("CALLA_TEST_ANSWERS").map(PathBuf::from);
     for isa in if env::var_os("CALLA_CPU_ISA").is_some() { vec![Isa::chosen().unwrap()] } else { Isa::available() } {
         let report = |check: &conformance::Check| println!("{isa}: {check}");
-        let checks = conformance::run(&cpu(3).with_isa(isa), &options, &report);
+        let checks = conformance::run_with_answers(&cpu(3).with_isa(isa), &options, answers.as_deref(), &report);
         assert!(!checks.is_empty() && checks.iter().all(conformance::Check::passed), "{isa} fails");
     }
 }

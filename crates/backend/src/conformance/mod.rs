@@ -7,6 +7,7 @@
 //! [`Precision`]: crate::Precision
 //! [`Sampler`]: crate::Sampler
 
+mod answers;
 mod checks;
 mod plan;
 mod rig;
@@ -17,6 +18,7 @@ mod tests;
 mod verdict;
 
 use std::{
+    path::Path,
     sync::{Mutex, PoisonError},
     thread,
     time::Instant,
@@ -44,6 +46,18 @@ pub struct Options {
 
 /// Runs the checks on `device`, and calls `report` as each one ends. No model is loaded unless a check needs it.
 pub fn run(device: &dyn Device, options: &Options, report: &(dyn Fn(&Check) + Sync)) -> Vec<Check> {
+    run_with_answers(device, options, None, report)
+}
+
+/// [`run`], with a folder where the reference's results are looked up, and put if they are missing.
+///
+/// They hold for any device and processor, but only for the source code that made them.
+pub fn run_with_answers(
+    device: &dyn Device,
+    options: &Options,
+    answers: Option<&Path>,
+    report: &(dyn Fn(&Check) + Sync),
+) -> Vec<Check> {
     let results = Mutex::new(Vec::new());
     let record = |check: Check| {
         let mut results = results.lock().unwrap_or_else(PoisonError::into_inner);
@@ -58,21 +72,21 @@ pub fn run(device: &dyn Device, options: &Options, report: &(dyn Fn(&Check) + Sy
             });
             match subject.checks.is_empty() {
                 true => {}
-                false if options.concurrent => drop(scope.spawn(move || examine(device, &subject, &record))),
-                false => examine(device, &subject, &record),
+                false if options.concurrent => drop(scope.spawn(move || examine(device, &subject, answers, &record))),
+                false => examine(device, &subject, answers, &record),
             }
         }
     });
     results.into_inner().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn examine(device: &dyn Device, subject: &Subject, record: &dyn Fn(Check)) {
+fn examine(device: &dyn Device, subject: &Subject, answers: Option<&Path>, record: &dyn Fn(Check)) {
     let conclude = |name: &str, began: Instant, measurements, outcome: Outcome| {
         let (name, fault) = (format!("{}/{name}", subject.name), outcome.err().map(|fault| fault.to_string()));
         record(Check { name, measurements, fault, seconds: began.elapsed().as_secs_f64() });
     };
     let began = Instant::now();
-    let mut rig = match Rig::load(device, subject) {
+    let mut rig = match Rig::load(device, subject, answers) {
         Ok(rig) => rig,
         Err(fault) => return conclude("load", began, Vec::new(), Err(fault)),
     };

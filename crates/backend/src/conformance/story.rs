@@ -1,12 +1,16 @@
 //! The right answers: whole sequences as the reference runs them, in one piece and on fresh caches.
 
-use std::ops::Range;
+use std::{ops::Range, path::Path};
 
 use calla_model::{Block, Model};
 
+use super::{
+    Outcome,
+    answers::{Answers, bits},
+};
 use crate::{
-    Capacity, Input, PAGE_TOKENS, Page, Probe, Result, Run, Token,
-    reference::{Network, Trace},
+    Capacity, Input, PAGE_TOKENS, Page, Probe, Run, Token,
+    reference::{Network, Routing, Trace, Vectors},
 };
 
 /// A sequence and what the reference made of it.
@@ -28,42 +32,76 @@ impl Story {
 
 /// The reference, with room for one sequence.
 pub struct Judge {
-    pub network: Network,
+    network: Network,
+    answers: Answers,
     pages: Vec<Page>,
 }
 
 impl Judge {
-    pub fn load(model: &Model, max_seq: usize) -> Result<Self> {
+    pub fn load(model: &Model, max_seq: usize, answers: Option<&Path>) -> Outcome<Self> {
         let capacity = Capacity { max_seq, pages: max_seq.div_ceil(PAGE_TOKENS), slots: 1, step_tokens: max_seq };
-        Ok(Self { network: Network::load(model, capacity, &|_| {})?, pages: (0..capacity.pages as Page).collect() })
+        let network = Network::load(model, capacity, &|_| {})?;
+        let answers = answers.map(|folder| Answers::open(folder, &network.model)).transpose()?.unwrap_or_default();
+        Ok(Self { network, answers, pages: (0..capacity.pages as Page).collect() })
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.network.model
     }
 
     pub fn tell(&mut self, tokens: Vec<Token>, forced_experts: Option<&[u32]>) -> Story {
         let probe = Probe { forced_experts, ..Probe::default() };
-        self.network.settle(0, 0, 0);
-        let trace =
-            self.network.forward(&Run { probe, ..Run::new(0, &self.pages, 0, Input::Tokens(&tokens)) }, &tokens);
-        Story { tokens, trace }
+        let run = Run { probe, ..Run::new(0, &self.pages, 0, Input::Tokens(&tokens)) };
+        let answer = self.answers.recall(("tell", &tokens, forced_experts), || {
+            self.network.settle(0, 0, 0);
+            flatten(self.network.forward(&run, &tokens))
+        });
+        Story { trace: unflatten(answer, tokens.len()), tokens }
+    }
+
+    /// The logits of some of a story's hidden states.
+    pub fn logits(&self, hidden: &[Vec<f32>]) -> Vectors {
+        self.answers.recall(("logits", bits(hidden)), || self.network.logits(hidden))
     }
 
     /// The predictor's logits after each of `tokens`, which follow the first `position` tokens of `story`.
-    pub fn guess(&mut self, story: &Story, position: usize, tokens: &[Token]) -> Vec<Vec<f32>> {
-        let Network { model, drafter: Some(drafter), .. } = &mut self.network else { return Vec::new() };
-        drafter.remember(model, &self.pages, 1, &story.tokens[1..position], &story.trace.hidden);
-        let mut hidden = vec![story.trace.hidden[position - 1].clone()];
-        for (index, &token) in tokens.iter().enumerate() {
-            let run = Run::new(0, &self.pages, position + index, Input::Tokens(&tokens[index..=index]));
-            hidden.push(drafter.predict(model, &run, token, hidden[index].clone()));
-        }
-        self.network.logits(&hidden[1..])
+    pub fn guess(&mut self, story: &Story, position: usize, tokens: &[Token]) -> Vectors {
+        self.answers.recall(("guess", &story.tokens, bits(&story.trace.hidden), position, tokens), || {
+            let Network { model, drafter: Some(drafter), .. } = &mut self.network else { return Vec::new() };
+            drafter.remember(model, &self.pages, 1, &story.tokens[1..position], &story.trace.hidden);
+            let mut hidden = vec![story.trace.hidden[position - 1].clone()];
+            for (index, &token) in tokens.iter().enumerate() {
+                let run = Run::new(0, &self.pages, position + index, Input::Tokens(&tokens[index..=index]));
+                hidden.push(drafter.predict(model, &run, token, hidden[index].clone()));
+            }
+            self.network.logits(&hidden[1..])
+        })
     }
 
     /// `(experts, top)` of each expert block.
     pub fn routers(&self) -> Vec<(usize, usize)> {
-        let routers = self.network.model.branches().filter_map(|branch| match &branch.block {
+        let routers = self.model().branches().filter_map(|branch| match &branch.block {
             Block::Experts(block) => Some((block.experts.len(), block.top)),
             _ => None,
         });
         routers.collect()
     }
+}
+
+/// The hidden states, and then for each expert block its choices and its logits.
+fn flatten(Trace { hidden: mut vectors, routing }: Trace) -> Vectors {
+    for Routing { logits, chosen } in routing {
+        vectors.push(chosen.into_iter().map(|expert| expert as f32).collect());
+        vectors.extend(logits);
+    }
+    vectors
+}
+
+fn unflatten(mut hidden: Vectors, tokens: usize) -> Trace {
+    let block = |vectors: &[Vec<f32>]| Routing {
+        chosen: vectors[0].iter().map(|&expert| expert as u32).collect(),
+        logits: vectors[1..].to_vec(),
+    };
+    let routing = hidden.split_off(tokens).chunks(1 + tokens).map(block).collect();
+    Trace { hidden, routing }
 }

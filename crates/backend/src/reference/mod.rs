@@ -15,6 +15,8 @@ use calla_model::{Block, Model};
 
 use crate::{Backend, Bytes, Capacity, Device, Footprint, Precision, Result, free_host_memory};
 
+pub(crate) use feed_forward::Routing;
+pub(crate) use math::Vectors;
 pub(crate) use network::{Network, Trace};
 
 /// The plain f32 back end. It runs every model, slowly, and a token's result never depends on its batch or chunk.

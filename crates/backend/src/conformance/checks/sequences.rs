@@ -86,7 +86,7 @@ pub fn whole(rig: &mut Rig) -> Outcome {
     }
 
     let (mut divergence, mut differing) = (0.0, 0.0);
-    for (row, right) in rows.iter().zip(rig.judge.network.logits(&cursor.story.trace.hidden)) {
+    for (row, right) in rows.iter().zip(rig.judge.logits(&cursor.story.trace.hidden)) {
         divergence += kl_divergence(&right, &row.logits);
         let best = |logits: &[f32]| largest(logits, 1).first().map(|&(token, _)| right[token as usize]);
         differing += f64::from(best(&row.logits) != best(&right));

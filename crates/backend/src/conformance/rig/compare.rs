@@ -61,7 +61,7 @@ impl Rig {
             self.note(Measure::Hidden, relative_error(given, right), || at(index));
         }
         if wanted.start < faithful {
-            let logits = self.judge.network.logits(&hidden[wanted.start..]);
+            let logits = self.judge.logits(&hidden[wanted.start..]);
             for ((index, row), right) in wanted.zip(&output.rows).zip(logits) {
                 self.note(Measure::Logits, relative_error(&row.logits, &right), || at(index));
             }

@@ -3,7 +3,7 @@
 mod compare;
 mod guesses;
 
-use std::rc::Rc;
+use std::{path::Path, rc::Rc};
 
 use calla_model::{Block, KvBits, Model};
 
@@ -37,7 +37,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn load(device: &dyn Device, subject: &Subject) -> Outcome<Self> {
+    pub fn load(device: &dyn Device, subject: &Subject, answers: Option<&Path>) -> Outcome<Self> {
         let &Subject { ref model, max_seq, .. } = subject;
         let step_tokens = if max_seq > SHORT_CONTEXT { device.best_step_tokens().clamp(256, 2048) } else { 256 };
         let capacity = Capacity { max_seq, pages: (max_seq / PAGE_TOKENS + 32) | 1, slots: SLOTS, step_tokens };
@@ -59,7 +59,7 @@ impl Rig {
         );
         Ok(Self {
             backend,
-            judge: Judge::load(model, max_seq)?,
+            judge: Judge::load(model, max_seq, answers)?,
             precision,
             sampler: Sampler::default(),
             sampled: [0; SLOTS],
@@ -84,7 +84,7 @@ impl Rig {
     }
 
     pub fn model(&self) -> &Model {
-        &self.judge.network.model
+        self.judge.model()
     }
 
     pub fn random(&mut self, below: usize) -> usize {

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use calla_model::{Activation, Block, Cache, Keys};
 
 use self::faulty::{Fault, Faulty};
-use super::{Check, Options, run};
-use crate::{Precision, Reference, RunOutput, Want};
+use super::{Check, Options, run, run_with_answers};
+use crate::{Device, Precision, Reference, RunOutput, Want};
 
 #[test]
 fn the_reference_gives_the_same_bits_however_a_sequence_is_cut() {
@@ -26,6 +26,24 @@ fn a_filter_loads_only_the_models_that_it_names() {
     let options = Options { only: vec!["llama/length-6".into(), "no such check".into()], ..Options::default() };
     let names: Vec<_> = run(&Reference, &options, &|_| {}).into_iter().map(|check| check.name).collect();
     assert_eq!(names, ["llama/load", "llama/length-63", "llama/length-64", "llama/length-65"]);
+}
+
+#[test]
+fn kept_answers_judge_as_fresh_ones_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let only = ["attention/router", "mtp/guess-sampled"].map(String::from).into();
+    let options = Options { only, ..Options::default() };
+    let errors = |device: &dyn Device, answers| {
+        let checks = run_with_answers(device, &options, answers, &|_| {});
+        Vec::from_iter(checks.iter().flat_map(|check| &check.measurements).map(|measured| measured.error))
+    };
+    let faulty = Faulty(Fault::Model(|it| it.embedding_scale = 2.0), Precision::Int8);
+    let fresh = errors(&faulty, None);
+    assert!(fresh.iter().any(|&error| error > 0.1), "{fresh:?}");
+
+    assert_eq!(errors(&faulty, Some(folder.path())), fresh);
+    assert_eq!(errors(&faulty, Some(folder.path())), fresh);
+    assert!(errors(&Reference, Some(folder.path())).iter().all(|&error| error == 0.0));
 }
 
 /// The result of the check `name`, which must fail although the back end claims `precision`.
