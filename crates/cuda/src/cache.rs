@@ -12,8 +12,6 @@ use crate::{
 
 /// Convolution inputs that a slot keeps: a tentative run, the taps before it, and one to spare.
 pub const RING_POSITIONS: usize = MAX_TENTATIVE + DeltaNet::TAPS;
-/// A logged token's key, its error and its decay, padded to 16 bytes.
-pub const LOG_FLOATS: usize = 2 * DELTA_HEAD + 4;
 
 /// The layout of everything that outlives a step.
 #[derive(Clone)]
@@ -41,7 +39,7 @@ pub struct DeltaState {
     pub state: Ptr,
     /// `[position % RING_POSITIONS][channel]`, before the convolution.
     pub ring: Ptr,
-    /// `[value_head][MAX_TENTATIVE][LOG_FLOATS]`: decoded tokens that `state` does not hold yet.
+    /// The kernel's `Log`: decoded tokens that `state` does not hold yet.
     pub log: Ptr,
 }
 
@@ -49,8 +47,8 @@ impl Cache {
     /// Lays out `capacity` for a model.
     pub fn place(weights: &Weights, capacity: Capacity, arena: &mut Arena) -> Self {
         let delta_floats = weights.delta().next().map_or([0; 3], |delta| {
-            let heads = delta.value_heads;
-            [heads * DELTA_HEAD * DELTA_HEAD, RING_POSITIONS * delta.channels(), heads * MAX_TENTATIVE * LOG_FLOATS]
+            let log = MAX_TENTATIVE * (delta.value_heads * (DELTA_HEAD + 4) + 2 * delta.key_heads * DELTA_HEAD);
+            [delta.value_heads * DELTA_HEAD * DELTA_HEAD, RING_POSITIONS * delta.channels(), log]
         });
         let (delta_bytes, delta_blocks) = (delta_floats.map(|floats| floats * 4), weights.delta().count());
         let residual_bytes = weights.predictor.map_or(0, |_| weights.hidden() * size_of::<f32>());
@@ -101,6 +99,11 @@ impl Cache {
     /// The distance between two blocks' parts of a slot.
     pub fn delta_block_bytes(&self) -> usize {
         self.delta_bytes.iter().sum()
+    }
+
+    /// The size of [`DeltaState::log`].
+    pub fn delta_log_bytes(&self) -> usize {
+        self.delta_bytes[2]
     }
 
     /// The size of a slot.

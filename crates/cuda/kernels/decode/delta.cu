@@ -2,103 +2,27 @@
 //
 //   projected  [row][STRIDE]: q, k, v, the gate, a, b
 //   out        [row][VALUE_HEADS * 128] f16
-//   launch     grid (VALUE_HEADS, rows); only a run's first row works
+//   launch     grid (VALUE_HEADS * PARTS, rows), of which only a run's first row works; or one row for a lone RUN
 //
-// A run leaves the state as it found it and logs each token's (k, e, decay). The next run applies the entries that
-// it keeps before its input is ready, so rejected drafts cost nothing. A block has a whole head, so it can finish the
-// output's norm. The state recalls for all tokens at once, and what each adds for the later ones follows from the
-// overlaps of their keys.
-#include "decode/ring.cuh"
-#include "decode/step.cuh"
+// The state recalls for all tokens at once, and what each adds for the later ones follows from the overlaps of their
+// keys. A block with a whole head finishes the output's norm. One with half a head norms that half alone, and leaves
+// the rest to the next product: see `HalfNorms` in `input.cuh`.
+#include "decode/delta_state.cuh"
 
-constexpr int DIM = 128, TAPS = 4;
+constexpr int TAPS = 4;
 constexpr int CHANNELS = (2 * KEY_HEADS + VALUE_HEADS) * DIM;
-constexpr int STATE_WARPS = 16, WARP_VALUES = DIM / STATE_WARPS;
-constexpr int TOKEN_WARPS = THREADS / 32 - STATE_WARPS;
-
-struct alignas(16) LogEntry {
-  float4 k[DIM / 4];
-  float e[DIM];
-  float decay, padding[LOG_FLOATS - 2 * DIM - 1];
-};
-
-// One block's part of slot 0.
-struct Memory {
-  float4* state;
-  float* ring;
-  LogEntry* log;
-
-  INLINE Memory moved(u64 bytes) const {
-    return {(float4*)((u8*)state + bytes), (float*)((u8*)ring + bytes), (LogEntry*)((u8*)log + bytes)};
-  }
-};
+constexpr int TOKEN_WARPS = THREADS / 32 - STATE_WARPS, LANE_VALUES = VALUES / 32;
+// RUN is the length of a step's only run, or 0. Knowing it lets the tokens' work interleave, with no branches.
+constexpr int TOGETHER = RUN ? RUN : 1;
+// Finishing a half's norm multiplies it by up to sqrt(2), which must not overflow an f16.
+constexpr float HALF_LIMIT = 46000.0f;
+static_assert(RUN || PARTS == 1, "only a lone run leaves room for the halves' norms");
 
 struct Parameters {
   const float4* convolution;
   const float* decay_rate;
   const float* decay_bias;
   Norm output_norm;
-};
-
-INLINE float dot(float4 a, float4 b) { return a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w; }
-
-// a x + b y
-INLINE float4 mix(float a, float4 x, float b, float4 y) {
-  return make_float4(fmaf(a, x.x, b * y.x), fmaf(a, x.y, b * y.y), fmaf(a, x.z, b * y.z), fmaf(a, x.w, b * y.w));
-}
-
-using StateRing = Ring<1, WARP_VALUES * DIM * sizeof(float)>;
-static_assert(STATE_WARPS * StateRing::BYTES <= SHARED_BYTES, "see delta.rs");
-static_assert(!BULK, "waiting for the state must also wait for the log");
-
-// Four keys of WARP_VALUES rows of a head's state.
-struct State {
-  float4 s[WARP_VALUES];
-
-  // Loads the state and applies `kept` logged tokens, or clears it.
-  // `meanwhile` runs while they are on their way. Afterwards the dynamic shared memory is free.
-  template <class Meanwhile>
-  INLINE void settle(const Memory& memory, int head, int kept, bool fresh, Meanwhile meanwhile) {
-    __shared__ LogEntry log[MAX_RUN];
-    float4* rows = memory.state + (head * DIM + warp_index() * WARP_VALUES) * (DIM / 4);
-    const StateRing ring(dynamic_shared() + warp_index() * StateRing::BYTES);
-    for (int i = threadIdx.x; i < kept * (LOG_FLOATS / 4); i += 32 * STATE_WARPS)
-      copy_async((float4*)log + i, (const float4*)(memory.log + head * MAX_RUN) + i);
-    ring.fetch(0, (const u8*)rows, sizeof(s) * 32);
-    meanwhile();
-    const float4* loaded = (const float4*)ring.await(0) + lane_index();
-    UNROLL for (int i = 0; i < WARP_VALUES; i++) s[i] = fresh ? make_float4(0, 0, 0, 0) : loaded[i * (DIM / 4)];
-    sync_threads(1, THREADS);
-    for (int token = 0; token < kept; token++) apply(log[token]);
-  }
-
-  INLINE void store(const Memory& memory, int head) const {
-    float4* rows = memory.state + (head * DIM + warp_index() * WARP_VALUES) * (DIM / 4);
-    UNROLL for (int i = 0; i < WARP_VALUES; i++) __stcs(rows + i * (DIM / 4) + lane_index(), s[i]);
-  }
-
-  // S = decay S + e k^T
-  INLINE void apply(const LogEntry& entry) {
-    const float4 k = entry.k[lane_index()];
-    const float decay = entry.decay;
-    UNROLL for (int i = 0; i < WARP_VALUES; i++) s[i] = mix(decay, s[i], entry.e[warp_index() * WARP_VALUES + i], k);
-  }
-
-  // recalled[0] = S q and recalled[1] = S k. Each shuffle halves the sums that a lane still holds.
-  INLINE void recall(float4 q, float4 k, float (&recalled)[2][DIM]) const {
-    float sums[2 * WARP_VALUES];
-    UNROLL for (int i = 0; i < WARP_VALUES; i++) sums[i] = dot(s[i], q), sums[WARP_VALUES + i] = dot(s[i], k);
-    UNROLL for (int left = WARP_VALUES; left > 0; left /= 2) {
-      const bool upper = lane_index() & 2 * left;
-      UNROLL for (int i = 0; i < WARP_VALUES; i++) {
-        if (i >= left) break;
-        const float other = __shfl_xor_sync(ALL_LANES, upper ? sums[i] : sums[left + i], 2 * left);
-        sums[i] = (upper ? sums[left + i] : sums[i]) + other;
-      }
-    }
-    const float sum = warp_sum<2>(sums[0]);
-    if (lane_index() % 2 == 0) recalled[lane_index() / 16][warp_index() * WARP_VALUES + lane_index() / 2 % 8] = sum;
-  }
 };
 
 // One channel of the causal convolution.
@@ -121,120 +45,165 @@ struct alignas(16) Channel {
   }
 };
 
+// A lane's share of a block's values.
+struct alignas(4 * LANE_VALUES) Values {
+  float at[LANE_VALUES];
+
+  template <class Each>
+  static INLINE Values of(Each each) {
+    Values values;
+    UNROLL for (int i = 0; i < LANE_VALUES; i++) values.at[i] = each(i);
+    return values;
+  }
+
+  static INLINE Values from(const float* all) { return ((const Values*)all)[lane_index()]; }
+};
+
+INLINE Values mix(float a, const Values& x, float b, const Values& y) {
+  return Values::of([&](int i) { return fmaf(a, x.at[i], b * y.at[i]); });
+}
+
 // What the warps tell each other of a token. Keys and queries are not yet of unit length.
 struct alignas(16) Token {
-  float qkv[3][DIM];  // after the convolution
-  float recalled[2][DIM];
+  float qkv[2 * DIM + VALUES];  // after the convolution
+  float recalled[2][VALUES];
   float2 overlaps[MAX_RUN];  // of its (query, key) with the key of each token up to it
   float q_scale, k_scale, decay, beta;
 
-  INLINE float4 lane_dims(int kind) const { return ((const float4*)qkv[kind])[lane_index()]; }
-  INLINE float4 lane_recalled(int kind) const { return ((const float4*)recalled[kind])[lane_index()]; }
+  INLINE float4 q() const { return ((const float4*)qkv)[lane_index()]; }
+  INLINE float4 k() const { return ((const float4*)(qkv + DIM))[lane_index()]; }
+  INLINE Values v() const { return Values::from(qkv + 2 * DIM); }
 };
 
-static_assert(MAX_RUN * (sizeof(Token) + TOKEN_WARPS * DIM * sizeof(float)) <= SHARED_BYTES, "they take the place of the state");
+static_assert(MAX_RUN * (sizeof(Token) + TOKEN_WARPS * VALUES * sizeof(float)) <= SHARED_BYTES, "they take the place of the state");
 
-// The warps that hold the state. The first 3 * DIM threads also have a channel each.
+INLINE bool writes_keys() { return blockIdx.x % (SHARING * PARTS) == 0; }
+
+// The warps that hold the state. Their first threads also have a channel each.
 INLINE void hold_state(Token* tokens, const Row& run, const Memory& memory, const Parameters& parameters,
                        const float* projected, u64* times) {
-  constexpr int SHARING = VALUE_HEADS / KEY_HEADS, AT_ONCE = 4;
-  __shared__ Channel channels[3][DIM];  // here, to leave the registers to the state
-  const int head = blockIdx.x, kind = threadIdx.x / DIM, dim = threadIdx.x % DIM;
-  const int channel = (kind * KEY_HEADS + (kind < 2 ? head / SHARING : head)) * DIM + dim;
+  constexpr int OWN_CHANNELS = 2 * DIM + VALUES, LOADED = RUN ? RUN : 4;
+  __shared__ Channel channels[OWN_CHANNELS];  // here, to leave the registers to the state
+  const int kind = threadIdx.x / DIM, dim = threadIdx.x % DIM;
+  const int channel = kind * KEY_HEADS * DIM + (kind < 2 ? own_head() / SHARING * DIM : blockIdx.x * VALUES) + dim;
+  const bool convolves = threadIdx.x < OWN_CHANNELS;
   State state;
-  state.settle(memory, head, run.kept, run.position == 0, [&] {
-    if (kind < 3) channels[kind][dim].load(parameters, memory.ring, channel, run.position);
+  state.settle(memory, run.position, run.kept, [&] {
+    if (convolves) channels[threadIdx.x].load(parameters, memory.ring, channel, run.position);
   });
   await_input(times);
-  for (int first = 0; first < run.run_length && kind < 3; first += AT_ONCE) {
-    float u[AT_ONCE];
-    UNROLL for (int i = 0; i < AT_ONCE; i++) u[i] = __ldcg(projected + min(first + i, run.run_length - 1) * STRIDE + channel);
-    UNROLL for (int i = 0; i < AT_ONCE; i++) {
+  for (int first = 0; first < run.run_length && convolves; first += LOADED) {
+    float u[LOADED];
+    UNROLL for (int i = 0; i < LOADED; i++) u[i] = __ldcg(projected + min(first + i, run.run_length - 1) * STRIDE + channel);
+    UNROLL for (int i = 0; i < LOADED; i++) {
       if (first + i >= run.run_length) break;
-      tokens[first + i].qkv[kind][dim] = channels[kind][dim].next(u[i]);
-      if (kind == 2 || head % SHARING == 0) memory.ring[(run.position + first + i) % RING_POSITIONS * CHANNELS + channel] = u[i];
+      tokens[first + i].qkv[threadIdx.x] = channels[threadIdx.x].next(u[i]);
+      if (kind == 2 || writes_keys()) memory.ring[(run.position + first + i) % RING_POSITIONS * CHANNELS + channel] = u[i];
     }
   }
   sync_threads(1, THREADS);
-  _Pragma("unroll 1") for (int token = 0; token < run.run_length; token++)
-    state.recall(tokens[token].lane_dims(0), tokens[token].lane_dims(1), tokens[token].recalled);
+  _Pragma("unroll 1") for (int first = 0; first < run.run_length; first += TOGETHER) {
+    float sums[TOGETHER];
+    UNROLL for (int i = 0; i < TOGETHER; i++) sums[i] = state.recall(tokens[first + i].q(), tokens[first + i].k());
+    UNROLL for (int i = 0; i < TOGETHER; i++) State::keep_recalled(sums[i], tokens[first + i].recalled);
+  }
   sync_threads(1, THREADS);
   // Only now, while the other warps finish, since storing it would hold up the wait for the input.
-  if (run.position == 0 || run.kept > 0) state.store(memory, head);
+  if (run.position == 0 || run.kept > 0) state.store(memory);
+}
+
+// The lengths of a token's query and key, and their overlaps with the keys up to it.
+INLINE void measure(Token* tokens, int token) {
+  Token& own = tokens[token];
+  const float4 q = own.q(), k = own.k();
+  const float q_squares = warp_sum(dot(q, q));
+  float k_squares = 0.0f;
+  float2 kept = {};  // lane t has those with token t
+  _Pragma("unroll TOGETHER") for (int t = 0; t < (RUN ? RUN : token + 1); t++) {
+    const float2 overlaps = make_float2(warp_sum(dot(q, tokens[t].k())), warp_sum(dot(k, tokens[t].k())));
+    if (t == token) k_squares = overlaps.y;
+    if (t == lane_index()) kept = overlaps;
+  }
+  if (lane_index() < MAX_RUN) own.overlaps[lane_index()] = kept;
+  if (lane_index() == 0) own.q_scale = rsqrtf((q_squares + UNIT_EPSILON) * DIM), own.k_scale = rsqrtf(k_squares + UNIT_EPSILON);
 }
 
 // Gives token `last` its e = beta (v - decay S k), and returns S q, with S as the tokens up to it leave it.
-// `errors[32 * token]` is this lane's own room for the e of each.
-INLINE float4 solve(const Token* tokens, int last, float4* errors, float4& e) {
-  float4 recalled = tokens[last].lane_recalled(0);
-  _Pragma("unroll 1") for (int t = 0; t <= last; t++) {
+// `room[32 * token]` is this lane's own, for the e of each if they are too many for its registers.
+INLINE Values solve(const Token* tokens, int last, Values* room, Values& e) {
+  Values recalled = Values::from(tokens[last].recalled[0]), held[TOGETHER];
+  const auto error = [&](int t) -> Values& { return RUN ? held[t] : room[32 * t]; };
+  _Pragma("unroll TOGETHER") for (int t = 0; t < (RUN ? RUN : last + 1); t++) {
     const Token& own = tokens[t];
-    float4 expected = own.lane_recalled(1);
-    _Pragma("unroll 1") for (int j = 0; j < t; j++)
-      expected = mix(tokens[j].decay, expected, tokens[j].k_scale * own.overlaps[j].y, errors[32 * j]);
-    errors[32 * t] = e = mix(own.beta, own.lane_dims(2), -own.beta * own.decay * own.k_scale, expected);
-    recalled = mix(own.decay, recalled, own.k_scale * tokens[last].overlaps[t].x, e);
+    Values expected = Values::from(own.recalled[1]);
+    _Pragma("unroll TOGETHER") for (int j = 0; j < t; j++)
+      expected = mix(tokens[j].decay, expected, tokens[j].k_scale * own.overlaps[j].y, error(j));
+    const Values fresh = error(t) = mix(own.beta, own.v(), -own.beta * own.decay * own.k_scale, expected);
+    const Values later = mix(own.decay, recalled, own.k_scale * tokens[last].overlaps[t].x, fresh);
+    if (t == 0 || t <= last) e = fresh, recalled = later;
   }
   return recalled;
 }
 
-// The warps that turn what the state recalls into outputs and log entries, a token each. A lane has four dims.
+// Norms and gates what a token recalled.
+INLINE void store_output(const Values& recalled, float q_scale, const Values& gate, float epsilon, f16* head) {
+  const int lane = lane_index();
+  float squares = 0.0f;
+  UNROLL for (int i = 0; i < LANE_VALUES; i++) squares += recalled.at[i] * recalled.at[i];
+  const float mean_square = warp_sum(squares) * (q_scale * q_scale / VALUES) + epsilon, scale = q_scale * rsqrtf(mean_square);
+  const Values out = Values::of([&](int i) {
+    const float value = recalled.at[i] * scale * gate.at[i];
+    return PARTS == 1 ? value : fminf(fmaxf(value, -HALF_LIMIT), HALF_LIMIT);
+  });
+  UNROLL for (int i = 0; i < LANE_VALUES; i += 2)
+    *(f16x2*)(head + fragment_order(own_part() * VALUES + lane * LANE_VALUES + i)) = to_f16x2(out.at[i], out.at[i + 1]);
+  if (PARTS > 1 && lane < PARTS) ((float*)(head + HALF_NORMS_AT + lane * VALUES))[own_part() ^ lane] = mean_square;
+}
+
+// The warps that turn what the state recalls into outputs and log entries, a token each.
 INLINE void finish_tokens(Token* tokens, const Row& run, const Memory& memory, const Parameters& parameters,
                           const float* projected, f16* out, u64* times) {
-  const int head = blockIdx.x, lane = lane_index(), first = warp_index() - STATE_WARPS;
+  const int head = own_head(), first_value = own_part() * VALUES, lane = lane_index(), first = warp_index() - STATE_WARPS;
   const float rate = parameters.decay_rate[head], bias = parameters.decay_bias[head];
-  const float4 norm = ((const float4*)parameters.output_norm.weight)[lane];
+  const Values norm = Values::from(parameters.output_norm.weight + first_value);
   const auto gates_of = [&](int token) { return projected + min(token, run.run_length - 1) * STRIDE + CHANNELS; };
-  const auto load_gate = [&](int token) { return __ldcg((const float4*)(gates_of(token) + head * DIM) + lane); };
-  const auto open_gate = [&](float4 z) {
-    return make_float4(norm.x * silu(z.x), norm.y * silu(z.y), norm.z * silu(z.z), norm.w * silu(z.w));
+  const auto load_gate = [&](int token) {
+    return Values::of([&](int i) { return __ldcg(gates_of(token) + blockIdx.x * VALUES + lane * LANE_VALUES + i); });
   };
+  const auto open_gate = [&](const Values& z) { return Values::of([&](int i) { return norm.at[i] * silu(z.at[i]); }); };
   sync_threads(1, THREADS);  // that of `settle`
   await_input(times);
-  const float4 z = load_gate(first);
+  const Values z = load_gate(first);
   // Lane t has these of token t.
   const float a = __ldcg(gates_of(lane) + VALUE_HEADS * DIM + head), b = __ldcg(gates_of(lane) + VALUE_HEADS * (DIM + 1) + head);
   sync_threads(1, THREADS);
-  for (int token = first; token < run.run_length; token += TOKEN_WARPS) {
-    Token& own = tokens[token];
-    const float4 q = own.lane_dims(0), k = own.lane_dims(1);
-    const float q_squares = warp_sum(dot(q, q)), k_squares = warp_sum(dot(k, k)), overlap = warp_sum(dot(q, k));
-    if (lane == token) {
-      own.q_scale = rsqrtf((q_squares + UNIT_EPSILON) * DIM), own.k_scale = rsqrtf(k_squares + UNIT_EPSILON);
-      own.decay = expf(-rate * softplus(a + bias)), own.beta = sigmoid(b), own.overlaps[token].x = overlap;
-    }
-    for (int earlier = 0; earlier < token; earlier++) {
-      const float4 key = tokens[earlier].lane_dims(1);
-      const float2 overlaps = make_float2(warp_sum(dot(q, key)), warp_sum(dot(k, key)));
-      if (lane == 0) own.overlaps[earlier] = overlaps;
-    }
-  }
-  float4 gate = open_gate(z);
+  // The last warp has no token unless the run has at least TOKEN_WARPS.
+  if (first == TOKEN_WARPS - 1 && lane < run.run_length)
+    tokens[lane].decay = expf(-rate * softplus(a + bias)), tokens[lane].beta = sigmoid(b);
+  _Pragma("unroll 1") for (int token = first; token < run.run_length; token += TOKEN_WARPS) measure(tokens, token);
+  Values gate = open_gate(z);
   sync_threads(1, THREADS);
 
-  for (int token = first; token < run.run_length; token += TOKEN_WARPS) {
+  _Pragma("unroll 1") for (int token = first; token < run.run_length; token += TOKEN_WARPS) {
     if (token > first) gate = open_gate(load_gate(token));
     const Token& own = tokens[token];
-    LogEntry& entry = memory.log[head * MAX_RUN + token];
-    float4 e;
-    const float4 o = solve(tokens, token, (float4*)(tokens + MAX_RUN) + first * MAX_RUN * 32 + lane, e), k = own.lane_dims(1);
-    const float mean_square = warp_sum(dot(o, o)) * (own.q_scale * own.q_scale / DIM);
-    const float scale = own.q_scale * rsqrtf(mean_square + parameters.output_norm.epsilon);
-    f16* head_out = out + (token * VALUE_HEADS + head) * DIM;
-    *(f16x2*)(head_out + fragment_order(4 * lane)) = to_f16x2(o.x * scale * gate.x, o.y * scale * gate.y);
-    *(f16x2*)(head_out + fragment_order(4 * lane + 2)) = to_f16x2(o.z * scale * gate.z, o.w * scale * gate.w);
-    entry.k[lane] = make_float4(k.x * own.k_scale, k.y * own.k_scale, k.z * own.k_scale, k.w * own.k_scale);
-    ((float4*)entry.e)[lane] = e;
-    if (lane == 0) entry.decay = own.decay;
+    Values e;
+    const Values recalled = solve(tokens, token, (Values*)(tokens + MAX_RUN) + first * MAX_RUN * 32 + lane, e);
+    store_output(recalled, own.q_scale, gate, parameters.output_norm.epsilon, out + (token * VALUE_HEADS + head) * DIM);
+    Log::Entry& entry = memory.log->entry(token);
+    ((Values*)(entry.e + first_value))[lane] = e;
+    if (lane < 2 / PARTS) entry.decay[own_part() + lane] = own.decay;
+    if (writes_keys()) memory.log->key(run.position + token)[lane] = mix(own.k_scale, own.k(), 0.0f, float4{});
   }
 }
 
 KERNEL delta_rule(const Batch* batch, Memory slots, Parameters parameters, const float* projected, f16* out, u64* times) {
   Token* tokens = (Token*)dynamic_shared();
-  const int row = blockIdx.y;
+  const int row = RUN ? 0 : blockIdx.y;
   reach<STARTED>(times);
-  const Row run = batch->rows[row];
-  if (run.run_start != row) return;
+  Row run = batch->rows[row];
+  if (RUN) run.run_length = RUN;
+  else if (run.run_start != row) return;
   const Memory memory = slots.moved((u64)run.slot * SLOT_BYTES);
   if (warp_index() < STATE_WARPS)
     hold_state(tokens, run, memory, parameters, projected + row * STRIDE, times);
@@ -243,12 +212,12 @@ KERNEL delta_rule(const Batch* batch, Memory slots, Parameters parameters, const
   reach<DONE>(times);
 }
 
-// Applies a slot's log in every block, before the slot is copied or prefilled.
+// Applies a slot's log in every layer, before the slot is copied or prefilled.
 //
-//   launch  grid (VALUE_HEADS, DeltaNet blocks)
-KERNEL settle(Memory first_block, int kept) {
+//   launch  grid (VALUE_HEADS, DeltaNet layers), with whole heads
+KERNEL settle(Memory first_layer, int position, int kept) {
   State state;
-  const Memory memory = first_block.moved((u64)blockIdx.y * BLOCK_BYTES);
-  if (warp_index() < STATE_WARPS) state.settle(memory, blockIdx.x, kept, false, [] {}), state.store(memory, blockIdx.x);
+  const Memory memory = first_layer.moved((u64)blockIdx.y * BLOCK_BYTES);
+  if (warp_index() < STATE_WARPS) state.settle(memory, position, kept, [] {}), state.store(memory);
   else sync_threads(1, THREADS);
 }

@@ -58,18 +58,19 @@ struct Workspace {
 };
 static_assert(RINGS_BYTES + sizeof(Workspace) <= SHARED_BYTES, "see experts.rs");
 
-// One part of each row's expert of one rank. `ready` waits for the input, and only EARLY rows are fetched before
-// that, since more would hold up the last weights of the kernel before.
+INLINE u8* routed_ring(int warp, int row) { return dynamic_shared() + warp * WARP_RING_BYTES + row * Routed::WarpRing::BYTES; }
+
+// One part of each row's expert of one rank. `ready` waits for the input. Only EARLY rows are fetched before that,
+// one at a time, since more would hold up the last weights of the kernel before.
 template <class Ready>
 INLINE void multiply_routed(const u8* matrices, const f16* inner, Workspace& work, int warp, Ready ready) {
   const int rank = warp / Routed::PARTS, part = warp % Routed::PARTS;
   const auto product = [&](int row) {
-    u8* ring = dynamic_shared() + warp * WARP_RING_BYTES + row * Routed::WarpRing::BYTES;
-    return WarpProduct<Routed, 1>(matrices + work.slots[row][rank] * Routed::BYTES, blockIdx.x, part, ring);
+    return WarpProduct<Routed, 1>(matrices + work.slots[row][rank] * Routed::BYTES, blockIdx.x, part, routed_ring(warp, row));
   };
   WarpInput<Routed, 1> inputs[ROW_LIMIT];
   UNROLL for (int row = 0; row < ROW_LIMIT; row++) {
-    if (!on_host(work.slots[row][rank])) product(row).open();
+    if (row > 0 && row < EARLY && !on_host(work.slots[row - 1][rank])) product(row - 1).await_first();
     if (!on_host(work.slots[row][rank]) && row < EARLY) product(row).prefetch();
     inputs[row] = input_rows<Routed, 1>(inner + (row * TOP + rank) * Routed::GROUPS * GROUP_COLUMNS, part, 1);
   }
@@ -98,7 +99,7 @@ INLINE void multiply_shared(const u8* matrix, const f16* inner, Workspace& work,
   } else {
     _Pragma("unroll 1") for (int round = 0; round < Shared::ROUNDS; round++) {
       input.load(round);
-      if (Shared::BITS < 16) input.add_up();
+      input.add_up();
       multiply_slice(input, Slice<Shared>(matrix, 0, blockIdx.x, part, round).units,
                      Shared::groups_of(part) - round * Shared::HELD, weight, round > 0, work.sums[warp], [] {});
     }
@@ -113,6 +114,9 @@ KERNEL experts_down(const u8* matrices, const u8* shared_matrix, Routing routing
   Workspace& work = *(Workspace*)(dynamic_shared() + RINGS_BYTES);
   const int warp = uniform_warp(), lane = lane_index();
   reach<STARTED>(times);
+  UNROLL for (int row = 0; row < ROW_LIMIT; row++) {
+    if (warp < ROUTED_WARPS) Routed::WarpRing(routed_ring(warp, row)).open();
+  }
   _Pragma("unroll 1") for (int row = warp; row < ROW_LIMIT; row += WARPS) {
     const RowLogits logits(routing, row);
     const int expert = logits.choose(TOP, forced_expert(routing, row));

@@ -77,7 +77,7 @@ KERNEL experts_gate_up(const u8* matrices, Residual residual, Routing routing, i
       const int slice = done * ROUNDS + step, round = step % ROUNDS;
       const bool new_input = ROUNDS > 1 || (new_rows && step == 0);
       if (new_input && (slice > 0 || !EVERY_ROW)) input.load(round);
-      if (Routed::BITS < 16 && (new_input || slice == 0)) input.add_up();
+      if (new_input || slice == 0) input.add_up();
       multiply_slice(input, ring.await(slice), Routed::groups_of(part) - round * Routed::HELD, 1.0f, round > 0,
                      sums + part * JOB_PAIRS * Routed::SUM_STRIDE + step / ROUNDS * TILE_ROWS,
                      [&] { __syncwarp(), fetch(slice + Routed::STAGES); });
@@ -145,7 +145,7 @@ class JobStream {
       const int round = round_of(slice, jobs);
       const Job job = list[slice - round * jobs];
       _Pragma("unroll 1") for (int pair = job.first; pair < job.first + job.pairs; pair++, ahead++) {
-        if (T::BITS < 16) inputs[0].add_up();
+        inputs[0].add_up();
         multiply_slice(inputs[0], ring.await(slice), T::GROUPS - round * T::HELD, factors[pair], true,
                        sums + rows[pair] * T::SUM_STRIDE, [] {});
         UNROLL for (int i = 1; i < INPUTS_AHEAD; i++) inputs[i - 1] = inputs[i];

@@ -16,6 +16,13 @@ struct Fragments {
     mma(out, a, step % 2 ? b.z : b.x, step % 2 ? b.w : b.y);
   }
 
+  INLINE void scale(f16x2 factor) {
+    UNROLL for (int half = 0; half < 2; half++) {
+      uint4& own = halves[half];
+      own = make_uint4(fma_f16x2(own.x, factor, 0), fma_f16x2(own.y, factor, 0), fma_f16x2(own.z, factor, 0), fma_f16x2(own.w, factor, 0));
+    }
+  }
+
   // Zeroes the steps of all but one of a unit's groups.
   template <class P>
   INLINE void keep_only(int group) {
@@ -47,6 +54,36 @@ struct Fragments {
       add_step(out, a, step);
     }
   }
+};
+
+// With HALF_NORMS_AT, each unit of 64 columns is half a head that was normed alone, and the head's norm is finished
+// here. That many elements after a unit lie two floats: its mean square and the other half's. Each of the four lanes
+// that share COUNT units works on one of them.
+template <int COUNT>
+class HalfNorms {
+#ifdef HALF_NORMS_AT
+  static_assert(COUNT <= 4, "a lane for each unit");
+  static_assert(ROW_LIMIT <= 8, "the widest input leaves norms unfinished");
+  float2 squares;
+
+ public:
+  template <class GroupAt>
+  INLINE void load(GroupAt group_at) {
+    const int t = lane_index() % 4;
+    squares = __ldcg((const float2*)((const f16*)(group_at(min(t, COUNT - 1)) - t) + HALF_NORMS_AT));
+  }
+
+  INLINE void finish(Fragments (&units)[COUNT]) const {
+    const float own = squares.x * rsqrtf(squares.x) * rsqrtf((squares.x + squares.y) * 0.5f);
+    const f16x2 factor = to_f16x2(own, own);
+    UNROLL for (int i = 0; i < COUNT; i++) units[i].scale(COUNT == 1 ? factor : __shfl_sync(ALL_LANES, factor, (lane_index() & ~3) + i));
+  }
+#else
+ public:
+  template <class GroupAt>
+  INLINE void load(GroupAt) {}
+  INLINE void finish(Fragments (&)[COUNT]) const {}
+#endif
 };
 
 template <int BITS>
@@ -81,6 +118,7 @@ class WarpInput {
 
   InputPlace<T> own_place;
   Fragments held[HELD];
+  HalfNorms<HELD> norms;
   float sums[HELD][4];
 
  public:
@@ -97,12 +135,14 @@ class WarpInput {
   }
 
   INLINE void load(int round) {
-    UNROLL for (int i = 0; i < HELD; i++)
-      held[i].load(own_place.group(round * T::HELD + i * SIDE_BY_SIDE + lane_index() / 4 % SIDE_BY_SIDE));
+    const auto group = [&](int i) { return own_place.group(round * T::HELD + i * SIDE_BY_SIDE + lane_index() / 4 % SIDE_BY_SIDE); };
+    norms.load(group);
+    UNROLL for (int i = 0; i < HELD; i++) held[i].load(group(i));
   }
 
   INLINE void add_up() {
-    if constexpr (!FORMED) {
+    norms.finish(held);
+    if constexpr (!FORMED && T::BITS < 16) {
       UNROLL for (int i = 0; i < HELD; i++) held[i].template sums<P>(sums[i]);
     }
   }
@@ -199,6 +239,7 @@ class WarpInput<T, 1> {
   InputPlace<T> own_place;
   const uint4* first_round;
   Fragments held[SETS];
+  HalfNorms<SETS> norms;
   float sums[SETS][4];
 
  public:
@@ -213,14 +254,16 @@ class WarpInput<T, 1> {
   }
 
   INLINE void load(int round) {
-    UNROLL for (int set = 0; set < SETS; set++) {
-      const int unit = round * T::HELD + set * SET_UNITS + lane_index() / 4 / GROUPS;
-      held[set].load(round == 0 && set == 0 ? first_round : own_place.group(unit));
-    }
+    const auto group = [&](int set) {
+      return round == 0 && set == 0 ? first_round : own_place.group(round * T::HELD + set * SET_UNITS + lane_index() / 4 / GROUPS);
+    };
+    norms.load(group);
+    UNROLL for (int set = 0; set < SETS; set++) held[set].load(group(set));
   }
 
   INLINE void add_up() {
-    UNROLL for (int set = 0; set < SETS; set++) {
+    norms.finish(held);
+    UNROLL for (int set = 0; set < SETS && T::BITS < 16; set++) {
       held[set].template keep_only<P>(lane_index() / 4 % GROUPS);
       held[set].template sums<P>(sums[set]);
     }

@@ -121,7 +121,7 @@ class WarpProduct {
     }
     _Pragma("unroll 1") for (int round = 0; round < T::ROUNDS; round++) {
       if (T::ROUNDS > 1 && pass + round > 0) input.load(round);
-      if (T::BITS < 16 && (T::ROUNDS > 1 || pass == 0)) input.add_up();
+      if (T::ROUNDS > 1 || pass == 0) input.add_up();
       UNROLL for (int tile = 0; tile < T::PASS_TILES; tile++) {
         const int slice = (pass * T::ROUNDS + round) * T::PASS_TILES + tile;
         multiply_slice(input, ring.await(slice), groups - round * T::HELD, weight, round > 0, sums + tile * TILE_ROWS, [&] {

@@ -1,27 +1,9 @@
 // The dense matrix products of a decode step, for ROW_LIMIT tokens at most.
 //
 //   launch  grid (blocks of the tiling), block (32 * its parts)
-#include "decode/product.cuh"
-#include "decode/residual.cuh"
+#include "decode/normed.cuh"
 
 using Matrix = TILING(MATRIX);
-
-// Multiplies the normed residual by block `block` of a matrix.
-template <class T, class Epilogue, class Out, class... More>
-INLINE void project_normed(const u8* matrix, int block, const Residual& residual, int rows, Out* out, int stride,
-                           u64* times, More... more) {
-  __shared__ float factors[ROW_LIMIT];
-  if (ROW_LIMIT == 1) rows = 1;
-  reach<STARTED>(times);
-  BlockProduct<T, ROW_LIMIT> product(matrix, block);
-  product.prefetch();
-  auto input = input_rows<T, ROW_LIMIT>(residual.weighted, warp_index(), rows);
-  await_input(times);
-  input.load(0);
-  store_norm_factors<ROW_LIMIT>(residual, rows, blockIdx.x == 0, factors);
-  product.run(input, rows, Epilogue{out, stride, factors, more...});
-  reach<DONE>(times);
-}
 
 #if defined(PROJECT)
 // The blocks take the parts of a stack in turn.
@@ -31,7 +13,7 @@ INLINE void project_parts(const u8* matrix, int block, const Residual& residual,
     if (block >= T::BLOCKS)
       return project_parts<Later...>(matrix + T::BYTES, block - T::BLOCKS, residual, rows, out + T::TILES * TILE_ROWS, times);
   }
-  project_normed<T, StoreNormed>(matrix, block, residual, rows, out, STRIDE, times);
+  project_normed<T, StoreNormed>(Idling{}, matrix, block, residual, rows, out, STRIDE, times);
 }
 
 // out[row][STRIDE] = matrix norm(h). TILINGS has that of each part.
@@ -42,23 +24,13 @@ KERNEL project(const u8* matrix, Residual residual, int rows, float* out, u64* t
 #elif defined(GATE_UP)
 // out[row][width] = activation(gate norm(h)) * up norm(h)
 KERNEL gate_up(const u8* matrix, Residual residual, int rows, f16* out, u64* times) {
-  project_normed<Matrix, StoreSwiGlu>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * 8, times);
+  project_normed<Matrix, StoreSwiGlu>(Idling{}, matrix, blockIdx.x, residual, rows, out, Matrix::TILES * 8, times);
 }
 
 #elif defined(GATE_INPUT)
 // out[row][width] = gelu(matrix h) * inputs[row][stride]
 KERNEL gate_input(const u8* matrix, Residual residual, int rows, f16* out, const float* inputs, int stride, u64* times) {
-  project_normed<Matrix, StoreGatedInput>(matrix, blockIdx.x, residual, rows, out, Matrix::TILES * TILE_ROWS, times, inputs, stride);
-}
-
-#elif defined(ROUTE)
-// The router's logits in the first blocks, and in the others the shared expert's gate and up, which need no routing.
-KERNEL route(const u8* router, const u8* shared, Residual residual, int rows, float* logits, f16* out, u64* times) {
-  using Shared = TILING(SHARED);
-  if (blockIdx.x < Matrix::BLOCKS)
-    project_normed<Matrix, StoreNormed>(router, blockIdx.x, residual, rows, logits, Matrix::TILES * TILE_ROWS, times);
-  else
-    project_normed<Shared, StoreSwiGlu>(shared, blockIdx.x - Matrix::BLOCKS, residual, rows, out, Shared::TILES * 8, times);
+  project_normed<Matrix, StoreGatedInput>(Idling{}, matrix, blockIdx.x, residual, rows, out, Matrix::TILES * TILE_ROWS, times, inputs, stride);
 }
 
 #else

@@ -86,7 +86,7 @@ impl CudaBackend {
     /// Queues whatever makes a slot's memory its state after exactly `position` tokens.
     fn settle(&self, slot: Slot, position: usize) -> Result<()> {
         self.context.enter()?;
-        self.programs.decode.settle(&self.stream, slot, self.timelines.kept(slot, position))
+        self.programs.decode.settle(&self.stream, slot, position, self.timelines.kept(slot, position))
     }
 }
 

@@ -4,6 +4,7 @@ use calla_backend::PAGE_TOKENS;
 
 use super::{
     MAX_ROWS,
+    project::Activations,
     schedule::{Manner, Schedule, args},
 };
 use crate::{
@@ -101,7 +102,7 @@ impl Schedule<'_> {
         }
     }
 
-    pub fn attention(&mut self, block: &Attention) {
+    pub fn attention(&mut self, block: &Attention) -> Activations {
         let (team, bundle) = (if self.rows == 1 { 1 } else { TEAM }, block.heads.div_ceil(bundles(block)));
         let sets = (team * bundle).div_ceil(SET_COLUMNS).next_power_of_two();
         let round_bytes = self.tuned(ATTEND, "round_kb", ROUND_BYTES >> 10) << 10;
@@ -114,6 +115,7 @@ impl Schedule<'_> {
         };
         self.attend(block, cut);
         self.merge(block, cut);
+        self.scratch.mixed.into()
     }
 
     fn attend(&mut self, block: &Attention, cut: Cut) {

@@ -13,8 +13,8 @@ use crate::{
 };
 
 const GATE_UP: Manner = Manner::new("experts_gate_up");
-/// It streams its weights, and leaves half of the shared memory to those of the next kernel.
-const GATE_UP_OF_SEVERAL: Manner = Manner { shared_kb: 100, release: Release::Done, ..GATE_UP };
+/// It streams its weights. With more in flight, the next kernel would learn its experts too late.
+const GATE_UP_OF_SEVERAL: Manner = Manner { shared_kb: 80, release: Release::Done, ..GATE_UP };
 const DOWN: Manner = Manner { release: Release::Started, ..Manner::in_registers("experts_down", 9, 112) };
 const DOWN_OF_SEVERAL: Manner = Manner { shared_kb: 112, release: Release::Ready, ..DOWN };
 /// With more, the experts' down projections no longer fit in shared memory.

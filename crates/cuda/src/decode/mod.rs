@@ -12,6 +12,7 @@ mod predictor;
 mod profile;
 mod program;
 mod project;
+mod route;
 mod sandwich;
 mod schedule;
 mod scratch;
@@ -40,7 +41,9 @@ const LAYER_KERNELS: usize = 11;
 pub struct Decode {
     /// For 1 to [`MAX_ROWS`] rows.
     steps: Vec<Program>,
-    /// The same for the predictor, if there is one.
+    /// For 2 to [`delta::MOST_LONE_ROWS`] rows that are one run, if the model has DeltaNet.
+    lone_runs: Vec<Program>,
+    /// As `steps`, for the predictor if there is one.
     drafts: Vec<Program>,
     pub scratch: Scratch,
     weights: Weights,
@@ -62,6 +65,7 @@ impl Decode {
         });
         Self {
             steps: Vec::new(),
+            lone_runs: Vec::new(),
             drafts: Vec::new(),
             scratch: Scratch::place(weights, card, arena),
             times: arena.take::<profile::Moments>(LAYER_KERNELS * (weights.layers.len() + 1)),
@@ -78,15 +82,18 @@ impl Decode {
     pub fn schedule(&mut self, card: &Card, library: &mut Library) {
         let Self { weights, cache, scratch, times, .. } = &*self;
         let overlap = card.overlaps_kernels() && card.tuned("overlap", 1) == 1;
-        let mut programs = |calls: &dyn Fn(Schedule<'_>) -> _| {
-            let program = |rows| {
-                let schedule = Schedule { weights, cache, card, scratch, library, rows, calls: Vec::new(), cold: None };
-                Program::new(calls(schedule), *times, overlap)
-            };
-            (1..=MAX_ROWS).map(program).collect::<Vec<_>>()
+        let mut program = |rows, lone_run, calls: &dyn Fn(Schedule<'_>) -> _| {
+            let schedule =
+                Schedule { weights, cache, card, scratch, library, rows, lone_run, calls: Vec::new(), cold: None };
+            Program::new(calls(schedule), *times, overlap)
         };
-        let drafts = weights.predictor.map(|predictor| programs(&|schedule| schedule.draft(&predictor)));
-        (self.steps, self.drafts) = (programs(&|schedule| schedule.step()), drafts.unwrap_or_default());
+        let steps = (1..=MAX_ROWS).map(|rows| program(rows, rows == 1, &|schedule| schedule.step())).collect();
+        let lone_rows = if self.settle.is_some() { delta::MOST_LONE_ROWS } else { 0 };
+        let lone_runs = (2..=lone_rows).map(|rows| program(rows, true, &|schedule| schedule.step())).collect();
+        let drafts = weights.predictor.map(|predictor| {
+            (1..=MAX_ROWS).map(|rows| program(rows, false, &|schedule| schedule.draft(&predictor))).collect()
+        });
+        (self.steps, self.lone_runs, self.drafts) = (steps, lone_runs, drafts.unwrap_or_default());
     }
 
     /// Captures the graph for one token, so that the first request does not wait for it.
@@ -102,7 +109,9 @@ impl Decode {
             let args: [&dyn Arg; _] = [&batch(rows), &cache.sampled, &weights.embedding.at, &scratch.batch, &residual];
             stream.launch(&self.embed, [rows.len(), 1, 1], &args, Cost::default())?;
         }
-        self.steps[rows.len() - 1].run(stream, rows, profile)
+        let is_one_run = rows[0].run_length as usize == rows.len();
+        let lone = rows.len().checked_sub(2).filter(|_| is_one_run).and_then(|index| self.lone_runs.get_mut(index));
+        lone.unwrap_or(&mut self.steps[rows.len() - 1]).run(stream, rows, profile)
     }
 
     /// The same through the predictor. The rows either all have tokens, or all go on from their last guesses.
@@ -125,12 +134,12 @@ impl Decode {
         self.steps[rows - 1].run_head(stream)
     }
 
-    /// Queues applying the first `kept` entries of a slot's log to its state.
-    pub fn settle(&self, stream: &Stream, slot: Slot, kept: usize) -> Result<()> {
+    /// Queues applying the first `kept` entries of a slot's log, which end at `position`, to its state.
+    pub fn settle(&self, stream: &Stream, slot: Slot, position: usize, kept: usize) -> Result<()> {
         let (Some(kernel), Some(first), 1..) = (&self.settle, self.weights.delta().next(), kept) else { return Ok(()) };
         let grid = [first.value_heads, self.weights.delta().count(), 1];
         let cost = Cost::moving(2 * self.cache.slot_bytes());
-        stream.launch(kernel, grid, &[&self.cache.delta(first, slot), &(kept as i32)], cost)
+        stream.launch(kernel, grid, &[&self.cache.delta(first, slot), &(position as i32), &(kept as i32)], cost)
     }
 }
 

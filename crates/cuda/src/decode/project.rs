@@ -10,14 +10,14 @@ use super::{
 use crate::{
     compile::Spec,
     driver::{Arg, Ptr},
-    weights::{Dense, Experts, Packed, Stack, TILE_ROWS},
+    weights::{Dense, Packed, Stack, TILE_ROWS},
 };
 
+const FILE: &str = "decode/project.cu";
 const INPUT: Manner = Manner { registers: [88, 88, 104, 255], shared_kb: 118, paced: 5, ..Manner::new("project_in") };
 const OUTPUT: Manner = Manner { registers: [88, 96, 96, 255], release: Release::Started, ..Manner::new("project_out") };
 const GATE_UP: Manner = Manner { registers: HEAD.registers, ..Manner::new("gate_up") };
 const DOWN: Manner = Manner { registers: HEAD.registers, ..Manner::new("down") };
-const ROUTE: Manner = Manner { registers: [72, 72, 72, 255], ..Manner::in_registers("route", 16, 72) };
 const HEAD: Manner = Manner { registers: [128, 128, 128, 255], release: Release::Done, ..Manner::new("head") };
 
 /// The twin of that in `project.cu`.
@@ -33,6 +33,20 @@ pub struct Upcoming {
 
 impl Arg for Upcoming {}
 
+/// The f16 input of a product that ends a branch.
+#[derive(Clone, Copy)]
+pub struct Activations {
+    pub at: Ptr,
+    /// Set if the product is to finish their norm: see `HalfNorms` in `input.cuh`.
+    pub half_norms_at: Option<usize>,
+}
+
+impl From<Ptr> for Activations {
+    fn from(at: Ptr) -> Self {
+        Self { at, half_norms_at: None }
+    }
+}
+
 impl Schedule<'_> {
     /// All of a mixer's input projections.
     pub fn project_input(&mut self, stack: Stack, residual: Residual) {
@@ -43,44 +57,26 @@ impl Schedule<'_> {
 
     /// A product that is added to the residual, in the manner of a mixer's output.
     pub fn project_output(&mut self, matrix: Packed, input: Ptr, residual: Residual) {
-        self.add_back(OUTPUT, matrix, input, residual);
+        self.project_back(OUTPUT, "add_back", matrix, input.into(), residual);
     }
 
     /// A mixer's output projection.
-    pub fn end_mixer(&mut self, matrix: Packed, exit: Exit) {
-        self.end_branch(OUTPUT, matrix, self.scratch.mixed, exit);
+    pub fn end_mixer(&mut self, matrix: Packed, mixed: Activations, exit: Exit) {
+        self.end_branch(OUTPUT, matrix, mixed, exit);
     }
 
     pub fn dense(&mut self, block: &Dense, before: Residual, exit: Exit) {
         self.project_normed(GATE_UP, "gate_up", block.gate_up, before, self.scratch.inner);
-        self.end_branch(DOWN, block.down, self.scratch.inner, exit);
+        self.end_branch(DOWN, block.down, self.scratch.inner.into(), exit);
     }
 
     pub fn head(&mut self, residual: Residual) {
         self.project(HEAD, self.weights.head.into(), residual, self.scratch.logits);
     }
 
-    /// The router's logits, and the first half of the shared expert.
-    pub fn route(&mut self, block: &Experts, residual: Residual) {
-        let Some(shared) = block.shared.map(|shared| shared.gate_up) else {
-            return self.project(ROUTE, block.router.into(), residual, self.scratch.router_logits);
-        };
-        let room = self.product_room(ROUTE, shared).common_to(&[block.router, shared]);
-        let router = Tiling::new(block.router, self.row_limit(), room);
-        let left = room.blocks.saturating_sub(router.blocks()).max(room.blocks.div_ceil(2));
-        let expert = Tiling::new(shared, self.row_limit(), Room { blocks: left, ..room });
-        let spec = expert
-            .define("SHARED", self.spec("route", &router))
-            .shared(router.shared_bytes().max(expert.shared_bytes()));
-        let scratch = self.scratch;
-        let args = args![block.router.at, shared.at, residual, self.rows as i32, scratch.router_logits, scratch.inner];
-        let cost = block.router.cost(self.rows) + shared.cost(self.rows);
-        self.call(ROUTE, spec, [router.blocks() + expert.blocks(), 1, 1], args, cost);
-    }
-
     pub fn project(&mut self, manner: Manner, stack: Stack, residual: Residual, out: Ptr) {
         let tilings = Tiling::of_stack(stack, self.row_limit(), self.product_room(manner, stack.parts()[0]));
-        let (mut spec, mut names) = (self.spec("project", &tilings[0]), "Matrix".to_owned());
+        let (mut spec, mut names) = (self.product_spec(FILE, "project", &tilings[0]), "Matrix".to_owned());
         for (index, tiling) in tilings.iter().enumerate().skip(1) {
             spec = tiling.define(&format!("PART{index}"), spec);
             names += &format!(",TILING(PART{index})");
@@ -98,33 +94,48 @@ impl Schedule<'_> {
         self.product(manner, entry, matrix, args![matrix.at, residual, self.rows as i32, out]);
     }
 
-    pub fn add_back(&mut self, manner: Manner, matrix: Packed, input: Ptr, residual: Residual) {
-        let upcoming = self.upcoming();
-        self.product(manner, "add_back", matrix, args![matrix.at, input, self.rows as i32, residual, upcoming]);
+    /// A product whose `entry` adds to a residual or stores results.
+    pub fn project_back(
+        &mut self,
+        manner: Manner,
+        entry: &'static str,
+        matrix: Packed,
+        input: Activations,
+        out: impl Arg + Send + 'static,
+    ) {
+        let args = args![matrix.at, input.at, self.rows as i32, out, self.upcoming()];
+        let (spec, grid) = self.product_launch(manner, entry, matrix);
+        let spec = input.half_norms_at.into_iter().fold(spec, |spec, at| spec.with("HALF_NORMS_AT", at));
+        self.call(manner, spec, grid, args, matrix.cost(self.rows));
     }
 
     /// What a product brings into L2 of [`Self::cold`]. More delays its neighbours' inputs by as much as it saves.
-    pub fn upcoming(&mut self) -> Upcoming {
+    fn upcoming(&mut self) -> Upcoming {
         let Some(stack) = self.cold.take() else { return Upcoming::default() };
         let matrix = stack.parts()[0];
         let stride = Tiling::of_stack(stack, self.row_limit(), self.product_room(INPUT, matrix))[0].block_bytes();
         let blocks = matrix.bytes() / stride;
         let each = |field, kb| ((self.tuned(OUTPUT, field, kb) << 10) / blocks).min(stride) / 256 * 256;
         let late_bytes = each("warm_kb", 2400);
-        let early_bytes = each("early_kb", 2400).min(stride - late_bytes);
+        // Guessed experts make better use of the time before the input comes.
+        let early_bytes = each("early_kb", if self.guesses_experts() { 0 } else { 2400 }).min(stride - late_bytes);
         let [blocks, stride, early_bytes, late_bytes] = [blocks, stride, early_bytes, late_bytes].map(|it| it as u32);
         Upcoming { at: matrix.at, blocks, stride, early_bytes, late_bytes }
     }
 
     pub fn product(&mut self, manner: Manner, entry: &'static str, matrix: Packed, args: Vec<Box<dyn Arg + Send>>) {
+        let (spec, grid) = self.product_launch(manner, entry, matrix);
+        self.call(manner, spec, grid, args, matrix.cost(self.rows));
+    }
+
+    fn product_launch(&self, manner: Manner, entry: &'static str, matrix: Packed) -> (Spec, [usize; 3]) {
         let tiling = Tiling::new(matrix, self.row_limit(), self.product_room(manner, matrix));
-        let spec = self.spec(entry, &tiling).shared(tiling.shared_bytes());
-        self.call(manner, spec, [tiling.blocks(), 1, 1], args, matrix.cost(self.rows));
+        (self.product_spec(FILE, entry, &tiling).shared(tiling.shared_bytes()), [tiling.blocks(), 1, 1])
     }
 
     /// Narrow codes are bound by unpacking and not by memory, so they get more warps and longer slices. The sums of 32
     /// rows in more than eight warps would not fit on every card.
-    fn product_room(&self, manner: Manner, matrix: Packed) -> Room {
+    pub fn product_room(&self, manner: Manner, matrix: Packed) -> Room {
         let narrow = matrix.packing.bits < 4;
         let warps = match self.row_limit() {
             MAX_ROWS => manner.warps.min(8),
@@ -135,8 +146,8 @@ impl Schedule<'_> {
         Room { held: self.tuned(manner, "held", if narrow && self.rows == 1 { 12 } else { room.held }), ..room }
     }
 
-    fn spec(&self, entry: &'static str, tiling: &Tiling) -> Spec {
-        let spec = Spec::new("decode/project.cu", entry, 32 * tiling.warps()).with("GELU", u8::from(self.weights.gelu));
+    pub fn product_spec(&self, file: &'static str, entry: &'static str, tiling: &Tiling) -> Spec {
+        let spec = Spec::new(file, entry, 32 * tiling.warps()).with("GELU", u8::from(self.weights.gelu));
         tiling.define("MATRIX", spec).with(&entry.to_uppercase(), 1).with("ROW_LIMIT", self.row_limit())
     }
 }

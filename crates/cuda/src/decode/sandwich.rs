@@ -1,12 +1,13 @@
 //! Launches of the kernels for post norms and layer inputs.
 
 use super::{
+    project::Activations,
     schedule::{Manner, Release, Schedule, args},
     scratch::Residual,
 };
 use crate::{
     compile::Spec,
-    driver::{Cost, Ptr},
+    driver::Cost,
     weights::{Ending, LayerInput, LayerInputs, Norm, Packed},
 };
 
@@ -27,13 +28,12 @@ pub struct Exit {
 
 impl Schedule<'_> {
     /// A branch's last product, and its ending.
-    pub fn end_branch(&mut self, manner: Manner, matrix: Packed, input: Ptr, Exit { ending, residual }: Exit) {
+    pub fn end_branch(&mut self, manner: Manner, matrix: Packed, input: Activations, Exit { ending, residual }: Exit) {
         if ending.only_adds(residual.norm) {
-            return self.add_back(manner, matrix, input, residual);
+            return self.project_back(manner, "add_back", matrix, input, residual);
         }
         let (results, hidden) = (self.scratch.results, self.weights.hidden());
-        let upcoming = self.upcoming();
-        self.product(manner, "store_back", matrix, args![matrix.at, input, self.rows as i32, results, upcoming]);
+        self.project_back(manner, "store_back", matrix, input, results);
         let threads = 32 * self.room(END, 1).warps;
         let spec = Spec::new("decode/rows.cu", "end_branch", threads).with("END_BRANCH", 1);
         let args = args![results, ending.post_norm.unwrap_or(Norm::NONE), ending.scale, residual];
@@ -57,6 +57,6 @@ impl Schedule<'_> {
         let inputs = scratch.layer_inputs.add::<f32>(block.first);
         let args = args![block.gate.at, before, self.rows as i32, scratch.inner, inputs, stride as i32];
         self.product(GATE, "gate_input", block.gate, args);
-        self.end_branch(OUTPUT, block.output, scratch.inner, Exit { ending: block.ending, residual: after });
+        self.end_branch(OUTPUT, block.output, scratch.inner.into(), Exit { ending: block.ending, residual: after });
     }
 }

@@ -96,6 +96,8 @@ pub struct Schedule<'a> {
     pub scratch: &'a Scratch,
     pub library: &'a mut Library,
     pub rows: usize,
+    /// Whether they are one sequence's, and no more than [`MOST_LONE_ROWS`](super::delta::MOST_LONE_ROWS).
+    pub lone_run: bool,
     pub calls: Vec<Call>,
     /// The next layer's first matrix, until a kernel brings some of it into L2.
     pub cold: Option<Stack>,
@@ -128,11 +130,11 @@ impl Schedule<'_> {
         let [before, between, after] = [0, 1, 2].map(|offset| residuals.at(branches + offset, norms[offset]));
         let (input, output) = layer.mixer.projections();
         self.project_input(input, before);
-        match &layer.mixer {
+        let mixed = match &layer.mixer {
             Mixer::Attention(block) => self.attention(block),
             Mixer::Delta(block) => self.delta_rule(block),
-        }
-        self.end_mixer(output, Exit { ending: layer.endings[0], residual: between });
+        };
+        self.end_mixer(output, mixed, Exit { ending: layer.endings[0], residual: between });
         match &layer.feed {
             Feed::Dense(block) => self.dense(block, between, Exit { ending: layer.endings[1], residual: after }),
             Feed::Experts(block) => self.experts(block, between, after),

@@ -6,7 +6,7 @@ use super::{MAX_ROWS, attention};
 use crate::{
     card::Card,
     driver::{Arena, Arg, Ptr},
-    weights::{Feed, Norm, TILE_ROWS, Weights},
+    weights::{Experts, Feed, Norm, TILE_ROWS, Weights},
 };
 
 /// One token of a step.
@@ -88,6 +88,7 @@ pub struct Scratch {
     /// Each attention split's output in f16, then the log2 of its weight.
     pub splits: [Ptr; 2],
     pub router_logits: Ptr,
+    guessed_logits: [Ptr; 2],
     /// A dense network's or a shared expert's inner channels, in f16.
     pub inner: Ptr,
     /// The same for the routed experts.
@@ -111,6 +112,11 @@ impl Scratch {
         self.embedded.at(0, Norm::NONE)
     }
 
+    /// Neighbours take turns, since one kernel reads its own and writes the next one's.
+    pub fn guessed_logits(&self, block: &Experts) -> Ptr {
+        self.guessed_logits[block.index % 2]
+    }
+
     pub fn place(weights: &Weights, card: &Card, arena: &mut Arena) -> Self {
         let hidden = weights.hidden();
         let largest = |sizes: &mut dyn Iterator<Item = usize>| MAX_ROWS * sizes.max().unwrap_or(0);
@@ -127,6 +133,7 @@ impl Scratch {
         let splits = || weights.attention().map(|block| (attention::most_splits(block, card), block.head_size));
         let (masses, partial) = (splits().map(|(all, _)| all).max(), splits().map(|(all, size)| all * size).max());
         let routing_entries = experts().map(|block| MAX_ROWS * block.top).sum();
+        let router_floats = largest(&mut experts().map(|block| block.router.tiles() * TILE_ROWS));
         let logit_stride = weights.head.tiles() * TILE_ROWS;
         Self {
             batch: arena.take::<BatchRow>(MAX_ROWS),
@@ -140,7 +147,8 @@ impl Scratch {
             projected: arena.take::<f32>(largest(&mut projections().map(|(input, _)| input.tiles() * TILE_ROWS))),
             mixed: arena.take::<u16>(largest(&mut projections().map(|(_, output)| output.columns))),
             splits: [arena.take::<u16>(partial.unwrap_or(0)), arena.take::<f32>(masses.unwrap_or(0))],
-            router_logits: arena.take::<f32>(largest(&mut experts().map(|e| e.router.tiles() * TILE_ROWS))),
+            router_logits: arena.take::<f32>(router_floats),
+            guessed_logits: [(); 2].map(|()| arena.take::<f32>(router_floats)),
             inner: arena.take::<u16>(largest(&mut dense.chain(weights.layer_inputs.map(|all| all.width)))),
             routed_inner: arena.take::<u16>(largest(&mut experts().map(|e| e.top * e.routed.down.columns))),
             host_weights: arena.take::<f32>(largest(&mut experts().map(|block| block.top))),
