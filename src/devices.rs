@@ -112,6 +112,18 @@ impl Splitting for Cuda {
     }
 }
 
+/// What to tell a user whose model fits neither whole nor split.
+fn neither_fits(whole: DoesNotFit, split: anyhow::Error) -> anyhow::Error {
+    if whole.fits > 0 {
+        // Lowering the context is the simplest way out.
+        whole.into()
+    } else if split.is::<calla_backend::Error>() {
+        anyhow::anyhow!("{whole}\n{split}")
+    } else {
+        split
+    }
+}
+
 /// A device on which a model is known to fit.
 pub struct Placement {
     pub kind: Kind,
@@ -147,25 +159,21 @@ impl Placement {
     }
 
     pub fn on(kind: Kind, model: &Model, flags: &ModelFlags, workload: Workload) -> anyhow::Result<Self> {
-        let device = kind.open(flags.threads)?;
+        let cuda = (kind == Kind::Cuda).then(Cuda::open).transpose()?;
+        let device = cuda.clone().map_or_else(|| kind.open(flags.threads), |cuda| Ok(Box::new(cuda)))?;
         let free = usable_memory(kind, device.as_ref(), flags)?;
         let asked = flags.max_seq.map(NonZeroUsize::get);
         let drafters = Drafters::open(flags)?;
         let (device, plan, whole_context) = match drafters.plan(device.as_ref(), free, model, workload, asked) {
             Ok(plan) => (device, plan, 0),
-            Err(error) if kind == Kind::Cuda && experts(model).is_some() => {
+            Err(error) => {
+                let Some(cuda) = cuda.filter(|_| experts(model).is_some()) else { return Err(error) };
                 let whole = error.downcast::<DoesNotFit>()?;
-                let (cuda, room) =
-                    (Cuda::open()?.with_threads(flags.threads), [free, less_reserve(free_host_memory()?)]);
-                match drafters.plan_split(&cuda, room, model, workload, asked) {
-                    Ok((device, plan)) => (Box::new(device) as _, plan, whole.fits),
-                    // Lowering the context is the simplest way out, if it is one.
-                    Err(_) if whole.fits > 0 => return Err(whole.into()),
-                    Err(error) if error.is::<calla_backend::Error>() => anyhow::bail!("{whole}\n{error}"),
-                    Err(error) => return Err(error),
-                }
+                let (whole_context, room) = (whole.fits, [free, less_reserve(free_host_memory()?)]);
+                let split = drafters.plan_split(&cuda.with_threads(flags.threads), room, model, workload, asked);
+                let (device, plan) = split.map_err(|error| neither_fits(whole, error))?;
+                (Box::new(device) as _, plan, whole_context)
             }
-            Err(error) => return Err(error),
         };
 
         let (context, limit) = (plan.capacity.max_seq, model.context);

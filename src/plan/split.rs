@@ -49,26 +49,26 @@ pub fn plan_split<D: Splitting>(
     let bare_plan = |max_seq| plan(&bare, free, model, draft, workload, max_seq);
     let filled = |context| {
         let plan @ Plan { capacity, .. } = bare_plan(Some(context))?;
-        let fits = |device: D| Planner { device: &device, model, draft, workload }.cost(capacity) <= free.0;
+        let footprint = |device: &D| Planner { device, model, draft, workload }.footprint(capacity);
+        let fits = |device: D| footprint(&device).is_ok_and(|footprint| footprint.total(capacity) <= free);
         let resident = largest(0, experts - 1, |resident| device.holding(resident).is_ok_and(fits));
         let device = device.holding(resident)?;
         let for_draft = draft.zip(plan.draft).map(|(draft, capacity)| device.host_memory(draft, capacity));
         let host_memory = Bytes(device.host_memory(model, capacity)?.0 + for_draft.transpose()?.map_or(0, |it| it.0));
-        let footprint = Planner { device: &device, model, draft, workload }.footprint(capacity)?;
-        let split = Split { resident, experts, host_memory };
-        anyhow::Ok((device, Plan { footprint, split: Some(split), ..plan }, split))
+        let plan =
+            Plan { footprint: footprint(&device)?, split: Some(Split { resident, experts, host_memory }), ..plan };
+        anyhow::Ok((device, plan))
     };
+    let past_host = |plan: &Plan| plan.split.filter(|split| split.host_memory > host);
 
     let wanted = max_seq.map_or_else(|| bare_plan(None).map(|plan| plan.capacity.max_seq.min(DEFAULT_CONTEXT)), Ok)?;
-    let (device, plan, Split { resident, host_memory, .. }) = filled(wanted)?;
-    if host_memory <= host {
-        return Ok((device, plan));
-    }
+    let (device, plan) = filled(wanted)?;
+    let Some(Split { resident, host_memory, .. }) = past_host(&plan) else { return Ok((device, plan)) };
     // A shorter context leaves the device room for more experts.
     let contexts = successors(Some(wanted / 2), |context| Some(context / 2)).take_while(|&it| it >= USEFUL_CONTEXT);
-    let remedy = match contexts.filter_map(|it| filled(it).ok()).find(|(.., split)| split.host_memory <= host) {
-        Some((device, plan, _)) if max_seq.is_none() => return Ok((device, plan)),
-        Some((_, plan, _)) => {
+    let remedy = match contexts.filter_map(|it| filled(it).ok()).find(|(_, plan)| past_host(plan).is_none()) {
+        Some(shorter) if max_seq.is_none() => return Ok(shorter),
+        Some((_, plan)) => {
             format!("Try `--max-seq {}`, which fits, or close other programs.", plan.capacity.max_seq)
         }
         None => "Close other programs, or try a smaller model.".into(),
