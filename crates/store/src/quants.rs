@@ -10,8 +10,6 @@ use calla_model::{Bytes, LoadError, gguf};
 
 use crate::{StoreError, hub::Remote, names::is_plain};
 
-/// Image encoders, calibration data and drafting heads lie beside the models. `mtp-` counts only at the start.
-const NOT_MODELS: [&str; 6] = ["mmproj", "imatrix", "mtp-", "dflash", "eagle3", "dspark"];
 /// Quants that calla cannot run, by their start. A file with another name may hold them too, which its header shows.
 const UNSUPPORTED: [&str; 8] = ["IQ", "TQ", "Q2_K", "Q3_K", "Q4_0_4", "Q4_0_8", "MXFP", "NVFP"];
 /// The first of these that a repository has is the one to suggest.
@@ -35,10 +33,7 @@ impl Quant {
         let mut firsts = BTreeSet::new();
         for path in paths.filter(|path| path.split('/').all(is_plain)) {
             let (folder, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-            let lower = file.to_lowercase();
-            let is_beside =
-                |word: &&str| if word.ends_with('-') { lower.starts_with(word) } else { lower.contains(word) };
-            if lower.ends_with(".gguf") && !folder.eq_ignore_ascii_case("mtp/") && !NOT_MODELS.iter().any(is_beside) {
+            if gguf::names_a_model(file) && !folder.eq_ignore_ascii_case("mtp/") {
                 firsts.insert((folder, gguf::shard_names(file).swap_remove(0)));
             }
         }

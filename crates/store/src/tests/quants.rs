@@ -51,6 +51,7 @@ fn a_files_quant_is_read_from_its_name() {
         ("gemma-4-E4B_q4_0-it.gguf", "Q4_0"),
         ("Ternary-Bonsai-27B-Q2_g64.gguf", "Q2_G64"),
         ("Qwen3.6-27B-MTP-PQ2_0.gguf", "PQ2_0"),
+        ("a-Q4_K_M-imatrix.gguf", "Q4_K_M"),
         ("model.gguf", "MODEL"),
     ] {
         assert_eq!(names(&[path]), [name]);
@@ -62,7 +63,7 @@ fn a_files_quant_is_read_from_its_name() {
             "mtp-a-Q8_0.gguf",
             "a-dspark-Q4_1.gguf",
             "MTP/a-Q8_0-MTP.gguf",
-            "imatrix.gguf",
+            "a-imatrix.gguf",
             "../a-Q8_0.gguf",
             "a-Q8_0.bin"
         ])

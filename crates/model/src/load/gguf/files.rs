@@ -23,7 +23,7 @@ pub fn find(path: &Path) -> Result<Option<PathBuf>, LoadError> {
     if inside.iter().any(|file| has_extension(file, "safetensors")) {
         return Ok(None);
     }
-    let shards = inside.iter().filter(|file| has_extension(file, "gguf") && is_model(&name(file).to_lowercase()));
+    let shards = inside.iter().filter(|file| names_a_model(&name(file)));
     let mut models: BTreeSet<_> = shards.map(|shard| shard_paths(shard).swap_remove(0)).collect();
     if models.len() > 1 {
         let names: Vec<_> = models.iter().map(|model| name(model)).collect();
@@ -56,9 +56,16 @@ pub(super) fn shard_paths(shard: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// Repositories keep image encoders, calibration data and drafting heads beside a model, and macOS its `._` files.
-fn is_model(name: &str) -> bool {
-    !(name.contains("mmproj") || name.starts_with("imatrix") || name.starts_with("mtp-") || name.starts_with('.'))
+/// Whether a file of this name is a GGUF model. Repositories keep image encoders, calibration data and drafting heads
+/// beside one, and macOS its `._` files.
+pub fn names_a_model(name: &str) -> bool {
+    let name = name.to_lowercase();
+    // A model may say that it was quantised with such data.
+    let is_calibration = name.contains("imatrix") && !(1..=8).any(|bits| name.contains(&format!("q{bits}_")));
+    let is_companion = is_calibration
+        || ["mmproj", "dflash", "eagle3", "dspark"].iter().any(|word| name.contains(word))
+        || ["mtp-", "."].iter().any(|start| name.starts_with(start));
+    name.ends_with(".gguf") && !is_companion
 }
 
 fn name(path: &Path) -> String {

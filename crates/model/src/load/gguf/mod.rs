@@ -24,7 +24,7 @@ use self::{
     weights::Blocks,
 };
 pub use self::{
-    files::{find, shard_names},
+    files::{find, names_a_model, shard_names},
     vocabulary::{TokenKind, Vocabulary},
     writer::Writer,
 };

@@ -137,7 +137,7 @@ fn split(folder: &Path) -> Vec<PathBuf> {
 fn shards_load_from_any_of_them_or_their_folder() {
     let folder = TempDir::new().unwrap();
     let shards = split(folder.path());
-    for other in ["mmproj-F16.gguf", "imatrix.gguf", "._a-b-00001-of-00003.gguf", "config.json"] {
+    for other in ["mmproj-F16.gguf", "imatrix.gguf", "a-dspark-Q4_1.gguf", "._a-b-00001-of-00003.gguf", "config.json"] {
         fs::write(folder.path().join(other), "").unwrap();
     }
     for path in [&shards[0], &shards[2], folder.path()] {
