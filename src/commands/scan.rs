@@ -1,7 +1,6 @@
 //! `calla scan`: the gate's check, on files.
 
 use std::{
-    collections::BTreeMap,
     fs::File,
     io::{self, BufWriter, Read, Write},
     path::{Path, PathBuf},
@@ -67,10 +66,13 @@ fn scan(args: &Args) -> anyhow::Result<ExitCode> {
     let mut all_checked = true;
     for path in &args.files {
         let name = path.to_string_lossy();
-        let check =
-            |text: String| Ok((gate.scan(&text, inspector.as_ref().map(|model| model as &dyn LocalModel))?, text));
+        let model = inspector.as_ref().map(|model| model as &dyn LocalModel);
+        let check = |bytes: Vec<u8>| {
+            let text = extract(&bytes)?;
+            Ok(report.file(&name, &text, &gate.scan(&text, model)?))
+        };
         match read(path).and_then(check) {
-            Ok((findings, text)) => unless_closed(report.file(&name, &text, &findings))?,
+            Ok(written) => unless_closed(written)?,
             Err(error) => {
                 all_checked = false;
                 note!("error: {}", printable(&format!("cannot check {name}: {error}")));
@@ -87,7 +89,7 @@ fn scan(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(if all_checked { u8::from(report.findings > 0) } else { UNCHECKED }))
 }
 
-fn read(path: &Path) -> anyhow::Result<String> {
+fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if path == Path::new("-") {
         io::stdin().take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
@@ -99,7 +101,7 @@ fn read(path: &Path) -> anyhow::Result<String> {
         bytes.reserve(size as usize);
         file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     }
-    Ok(extract(&bytes)?)
+    Ok(bytes)
 }
 
 /// The exit status must stay true when the reader of the output has left.
@@ -121,10 +123,10 @@ impl<W: Write> Report<W> {
             return self.lines(&printable(file), text, findings);
         }
         // A table may have a finding in every few bytes, so what does not change is written out once.
-        let (file, mut leads) = (serde_json::to_string(file)?, BTreeMap::new());
+        let (file, mut leads) = (serde_json::to_string(file)?, vec![None; 1 << u8::BITS]);
         for (index, &Finding { kind, start, end }) in findings.iter().enumerate() {
-            let lead =
-                leads.entry(kind).or_insert_with(|| format!("\n  {{\"file\":{file},\"kind\":\"{kind}\",\"start\":"));
+            let lead = leads[kind as usize]
+                .get_or_insert_with(|| format!("\n  {{\"file\":{file},\"kind\":\"{kind}\",\"start\":"));
             self.out.write_all(if earlier + index == 0 { b"[" } else { b"," })?;
             self.out.write_all(lead.as_bytes())?;
             serde_json::to_writer(&mut self.out, &start)?;

@@ -29,6 +29,7 @@ HOSTILE = [
     "tel ",
 ]
 HOSTILE += ["password=", "token=a&", "password='", 'ssn,"\n', "-----BEGIN PRIVATE " + "KEY-----"]
+HOSTILE += ["ABSKq7Zx2Lm9Rv4Tb8Kw="]
 
 
 def samples() -> dict[str, str]:

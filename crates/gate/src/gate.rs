@@ -48,7 +48,7 @@ impl Gate {
             characters
         };
         Ok(spans
-            .iter()
+            .into_iter()
             .map(|span| Finding { kind: span.kind, start: count_to(span.start), end: count_to(span.end) })
             .collect())
     }

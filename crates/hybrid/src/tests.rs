@@ -158,8 +158,9 @@ impl Local for Judge {
         Ok(Abilities { name: "judge".into(), tools: false, context: 2000 })
     }
 
-    fn generate(&self, _: &Conversation, _: Task, _: &mut dyn FnMut(Piece)) -> Result<Tokens> {
-        unreachable!("the cloud answers")
+    fn generate(&self, _: &Conversation, _: Task, pieces: &mut dyn FnMut(Piece)) -> Result<Tokens> {
+        pieces(Piece::Content("Asked.".into()));
+        Ok(Tokens { input: 0, output: 7 })
     }
 }
 
@@ -170,6 +171,7 @@ fn nothing_leaves_on_the_word_of_a_model_that_fails_its_trial() {
     for (judge, policy, refusal) in [
         (&sound, Policy::Mask, None),
         (&blind, Policy::Ask, Some("judge cannot find private details")),
+        (&blind, Policy::Mask, Some("judge cannot find private details")),
         (&indiscriminate, Policy::Mask, None),
         (&indiscriminate, Policy::Ask, Some("name (1)")),
     ] {
@@ -189,6 +191,26 @@ fn nothing_leaves_on_the_word_of_a_model_that_fails_its_trial() {
             }
             None => assert!(rig.last().contains("[NAME_1]")),
         }
+    }
+}
+
+#[test]
+fn under_the_policy_local_a_model_that_fails_its_trial_answers_itself() {
+    for mode in [Mode::Cloud, Mode::Hybrid] {
+        let rig = Rig::new(Vec::new());
+        let (url, model) = (Some(rig.url.parse().unwrap()), Some("scripted".into()));
+        let fixed = Fixed { url, model, on_sensitive: Some(Policy::Local), ..Fixed::default() };
+        let hybrid = Hybrid::new(rig.home.path().into(), fixed).unwrap();
+        for text in ["Ask Marta", LABELLED] {
+            let first = Turn { shares_findings: true, ..turn(mode, &[text]) };
+            let outcome = hybrid.take(&first, "", &Judge(|_| None), &rig).unwrap();
+            assert_eq!(outcome.reply.output, 7, "the local model gives the reply");
+        }
+        assert!(lock(&rig.received).is_empty());
+
+        let compacted = Turn { shares_findings: true, ..turn(Mode::Cloud, &[BARE]) };
+        rig.start().take(&compacted, "", &Blurting(None), &rig).unwrap();
+        rig.assert_masked();
     }
 }
 

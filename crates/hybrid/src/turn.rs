@@ -116,7 +116,7 @@ impl Turn {
             let text = calla_gate::extract(bytes).map_err(|cause| Error::Unreadable { name: name.clone(), cause })?;
             let is_taken = files.iter().any(|file| file.name == *name);
             let name = if is_taken { format!("{name} ({})", files.len() + 1) } else { name.clone() };
-            files.push(Attached { message: *message, name, text });
+            files.push(Attached { message: *message, name, text: text.into() });
         }
         Ok(files)
     }

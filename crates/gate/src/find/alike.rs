@@ -18,7 +18,7 @@ fn words(text: &str, range: Range<usize>) -> impl Iterator<Item = &[u8]> {
 /// Whether the words between a label and a value have turned to something else, as in `password policy` and `card reader`.
 fn changes_topic(text: &str, gap: Range<usize>) -> bool {
     before(text, backward(text, gap.end, 2, |byte| byte == b' '), 1) != b':'
-        && words(text, gap).any(|word| is_one_of(word, TOPICS))
+        && words(text, gap).any(|word| TOPICS.has(word))
 }
 
 /// Whether the word after `gap` is no secret's value, but another matter's or the name of who got the secret.
@@ -39,7 +39,7 @@ pub fn last_word(text: &str, name: Range<usize>) -> &[u8] {
 /// Whether what follows a number's label makes it the name of something about that number, as in `phone_verified`.
 pub fn is_about(text: &str, rest: Range<usize>) -> bool {
     let word = last_word(text, rest);
-    is_one_of(word, ABOUT) && !is_one_of(word, &["id", "ids"])
+    ABOUT.has(word) && !is_one_of(word, &["id", "ids"])
 }
 
 /// Whether a word comes right before `start` that does not lead up to a value, and so is that value's own name.
@@ -48,13 +48,13 @@ pub fn follows_noun(text: &str, start: usize) -> bool {
     before(text, start, 1) == b' '
         && before(text, start, 2).is_ascii_alphabetic()
         && !matches!(before(text, start, word.len() + 2), b'-' | b'\'' | 0x80..)
-        && !is_one_of(word, LINKS)
+        && !LINKS.has(word)
 }
 
 /// Whether the number at `start` is not the one that `label` names.
 pub fn is_unrelated(text: &str, label: &Label, start: usize) -> bool {
     let (gap, word) = (label.end..start, word_before(text, start));
-    let distance = words(text, gap.clone()).filter(|word| !is_one_of(word, FILLERS)).count();
+    let distance = words(text, gap.clone()).filter(|word| !FILLERS.has(word)).count();
     let end = digits_end(text, start, 16);
     let is_timestamp =
         matches!(end - start, 10 | 13) && at(text, start) == b'1' && matches!(at(text, start + 1), b'4'..=b'9');
@@ -75,10 +75,9 @@ pub fn is_unrelated(text: &str, label: &Label, start: usize) -> bool {
     let is_fraction = has_two_groups && at(text, end) == b'.' && end - start <= 3 && at(text, start) != b'0';
     let is_postcode = has_two_groups && at(text, end) == b'-' && [end - start, second - end] == [5, 5];
     let is_code = before(text, start, 1) == b'-' && before(text, start, 2).is_ascii_uppercase() && word.len() >= 2;
-    let has_name =
-        word.len() >= 4 && follows_noun(text, start) && !is_one_of(word, FILLERS) || before(text, start, 1) == b'#';
+    let has_name = word.len() >= 4 && follows_noun(text, start) && !FILLERS.has(word) || before(text, start, 1) == b'#';
     (is_timestamp || is_fraction || is_postcode)
-        && !is_one_of(word, LINKS)
+        && !LINKS.has(word)
         && before(text, start, 2) != b':'
         && !is_quote(before(text, start, 1))
         || is_code && (distance >= 2 || label.class == Class::Phone && word.len() > 2)
@@ -157,6 +156,7 @@ pub fn is_amount(text: &str, start: usize, point: u8) -> bool {
 }
 
 /// The end of the date and time at `start`, if they are written as logs write them.
+#[inline]
 pub fn timestamp_end(text: &str, start: usize) -> Option<usize> {
     let &[b'1' | b'2', _, _, _, b'-', b'0' | b'1', _, b'-', b'0'..=b'3', _, b'T' | b' ', b'0'..=b'2', _, b':', _, _] =
         text.as_bytes().get(start..)?.first_chunk::<16>()?
@@ -179,13 +179,6 @@ pub fn is_record_key(text: &str, start: usize) -> bool {
 pub fn is_among_versions(text: &str, number: Range<usize>) -> bool {
     let start = backward(text, number.start, 48, |byte| !is_break(byte));
     let end = forward(text, number.end, 20, |byte| !is_break(byte));
-    let is_telling = |word: &[u8]| {
-        word.len() >= 3
-            && OF_VERSIONS
-                .iter()
-                .filter(|stem| stem.as_bytes()[0] | 0x20 == word[0] | 0x20)
-                .any(|stem| word.get(..stem.len()).is_some_and(|head| head.eq_ignore_ascii_case(stem.as_bytes())))
-    };
-    words(text, start..end).any(is_telling)
+    words(text, start..end).any(|word| OF_VERSIONS.has_start_of(word))
         || ["-rc", "-beta", "-alpha", "-dev", "-snapshot", "+"].iter().any(|suffix| has(text, number.end, suffix))
 }

@@ -94,14 +94,14 @@ fn is_cache_key(text: &str, label: &Label, value: &[u8]) -> bool {
 pub fn class_of(text: &str, label: &Label, name_end: usize) -> Option<Class> {
     let last = alike::last_word(text, label.end..name_end);
     let more_words = text.as_bytes()[label.end..name_end].iter().filter(|byte| b"_-".contains(byte)).count();
-    let is_about = more_words > 2 || is_one_of(last, ABOUT);
+    let is_about = more_words > 2 || ABOUT.has(last);
     let first = word_before(text, label.start);
     let is_public = match label.class {
         Class::Token => {
             // The word must be a part of the name, and not the value of the field before.
             (1..=2).any(|back| before(text, label.start, back).is_ascii_alphabetic())
                 && !b",;".contains(&before(text, label.start, 1))
-                && (is_one_of(first, PUBLIC) || is_one_of(last_part(first), PUBLIC))
+                && (PUBLIC.has(first) || PUBLIC.has(last_part(first)))
                 || is_one_of(last, &["sha", "md", "hash", "digest"])
                 || has(text, label.start, "key")
                     && is_one_of(first, &["for", "from", "with"])
@@ -182,7 +182,7 @@ fn sentence(text: &str, label: &Label, first: usize) -> Option<usize> {
         if end == start || is_quote(at(text, start)) || at(text, end + usize::from(has_colon)) != b' ' {
             return if start == first || value == Some(start) { Some(start) } else { value };
         }
-        let is_link = has_colon || is_one_of(&text.as_bytes()[start..end], LINKS);
+        let is_link = has_colon || LINKS.has(&text.as_bytes()[start..end]);
         start = end + 1 + usize::from(has_colon);
         value = is_link.then_some(start).or(value);
     }

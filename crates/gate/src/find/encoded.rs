@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 
 use super::text::{at, forward, is_blank, is_break, is_random, margin};
-use super::tokens::{BASE64, runs};
+use super::tokens::{is_in_base64, runs};
 use super::{Folded, Found, Span};
 use crate::Kind;
 
@@ -28,9 +28,9 @@ pub(super) fn look_inside(text: &str, run: Range<usize>, inside: fn(&str) -> Vec
 /// The blocks that the patterns cannot read, such as pictures and archives, in bytes of the source.
 pub fn unread(folded: &Folded) -> Vec<Span> {
     let (text, mut spans, mut read) = (folded.text(), Vec::new(), 0);
-    for run in runs(text, 0..text.len(), &BASE64) {
+    runs(text, 0..text.len(), is_in_base64, |run| {
         if run.start < read {
-            continue;
+            return;
         }
         let is_declared = text[..run.start].ends_with(";base64,");
         let (block, bytes) = decode(text, run.clone());
@@ -48,7 +48,7 @@ pub fn unread(folded: &Folded) -> Vec<Span> {
             spans.push(folded.in_source(Span { start: block.start, end: block.end, kind: Kind::Encoded }));
         }
         read = block.end;
-    }
+    });
     spans
 }
 
@@ -65,7 +65,7 @@ fn decode(text: &str, mut line: Range<usize>) -> (Range<usize>, Vec<u8>) {
     let (start, mut joined) = (line.start, text[line.clone()].to_owned());
     while matches!(line.len(), 60 | 64 | 72 | 76) && is_break(at(text, line.end)) {
         let next = forward(text, margin(text, forward(text, line.end, 2, is_break)), 16, is_blank);
-        let end = forward(text, next, usize::MAX, |byte| BASE64.has(byte));
+        let end = forward(text, next, usize::MAX, is_in_base64);
         if end == next {
             break;
         }

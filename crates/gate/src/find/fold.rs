@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use memchr::memmem;
 use unicode_normalization::char::{decompose_canonical, decompose_compatible, is_combining_mark};
 
 use super::Span;
-use super::text::{at, backward, before, forward, is_space, seek};
+use super::blocks::{self, Block};
+use super::text::{at, backward, before, forward, is_space};
 use crate::Error;
 
 /// What `\n` and `\r` become. It ends a line, but unlike a real line break it can lie inside a quoted value.
@@ -33,17 +33,14 @@ struct Edit {
 impl<'a> Folded<'a> {
     /// Undoes escapes, drops invisible characters, and makes other forms of ASCII's letters, digits and signs ASCII.
     pub fn plain(source: &'a str) -> Result<Self, Error> {
-        let has_wraps = ["=\n", "=\r\n"].iter().any(|wrap| memmem::find(source.as_bytes(), wrap.as_bytes()).is_some());
-        let may_change = |byte| {
-            (byte == 0)
-                | ((byte == b'=') & has_wraps)
-                | (byte == b'\\')
-                | (byte == b'%')
-                | (byte == b'&')
-                | (byte == 0x1b)
-                | (byte == 0xc2)
-                | (byte & 0xfe == 0xcc)
-                | (byte >= 0xd8)
+        let is_sign = |[_, byte, next]: [u8; 3]| {
+            (byte == b'\\') | matches!(byte, b'%' | b'&') | (byte == 0x1b) | (byte == b'=') & (next <= b'\r')
+        };
+        // The first bytes of the letters that `simplify` knows. Most of Russian, Chinese and Korean is not among them.
+        let is_lead = |byte| (byte == 0xc2) | (byte & 0xfe == 0xcc) | matches!(byte, 0xd8..=0xe3) | (byte >= 0xef);
+        let may_change = |block: &Block| match block.may_have(|bytes| is_sign(bytes) | (bytes[1] as i8 <= 0)) {
+            true => block.marks(|bytes| is_sign(bytes) | (bytes[1] == 0) | is_lead(bytes[1])),
+            false => 0,
         };
         Self::new(source, may_change, |offset, out| {
             let (letter, length) = match at(source, offset) {
@@ -72,7 +69,7 @@ impl<'a> Folded<'a> {
     pub fn loose(source: &'a str) -> Result<Self, Error> {
         Self::new(
             source,
-            |byte| (byte <= b' ') | (byte >= 0xc0),
+            |block| block.marks(|[_, byte, _]| (byte <= b' ') | (byte >= 0xc0)),
             |offset, out| {
                 let letter = source[offset..].chars().next()?;
                 if letter.is_ascii() {
@@ -94,34 +91,37 @@ impl<'a> Folded<'a> {
         )
     }
 
-    /// Calls `replace` at each byte that `may_change`. It writes what goes there and returns the bytes used up.
+    /// Calls `replace` at each byte that `may_change` marks. It writes what goes there and returns the bytes used up.
     fn new(
         source: &'a str,
-        may_change: impl Fn(u8) -> bool,
+        may_change: impl Fn(&Block) -> u64,
         replace: impl Fn(usize, &mut String) -> Option<usize>,
     ) -> Result<Self, Error> {
         if source.len() > MAX_TEXT_BYTES {
             return Err(Error::TooLarge("the text is over 1 GiB"));
         }
         let (mut text, mut edits, mut replacement) = (String::new(), Vec::new(), String::new());
-        let (mut copied, mut offset) = (0, 0);
-        while let Some(next) = seek(source, offset, &may_change) {
-            offset = next;
-            replacement.clear();
-            let Some(length) = replace(offset, &mut replacement) else {
-                offset += 1;
-                continue;
-            };
-            text.reserve(if edits.is_empty() { source.len() } else { 0 });
-            text.push_str(&source[copied..offset]);
-            let folded = [text.len(), text.len() + replacement.len()];
-            text.push_str(&replacement);
-            copied = offset + length;
-            edits.push(Edit { folded: folded.map(|end| end as u32), source: [offset as u32, copied as u32] });
-            offset = copied;
-        }
+        let mut copied = 0;
+        blocks::each(source, 0..source.len(), |block| {
+            for (_, offset) in block.places(may_change(block)) {
+                replacement.clear();
+                let Some(length) = (offset >= copied).then(|| replace(offset, &mut replacement)).flatten() else {
+                    continue;
+                };
+                text.reserve(if edits.is_empty() { source.len() } else { 0 });
+                text.push_str(&source[copied..offset]);
+                let folded = [text.len(), text.len() + replacement.len()];
+                text.push_str(&replacement);
+                copied = offset + length;
+                edits.push(Edit { folded: folded.map(|end| end as u32), source: [offset as u32, copied as u32] });
+            }
+        });
         let text = if edits.is_empty() { source.into() } else { (text + &source[copied..]).into() };
         Ok(Self { text, edits })
+    }
+
+    pub fn is_unchanged(&self) -> bool {
+        self.edits.is_empty()
     }
 
     pub fn text(&self) -> &str {
@@ -246,4 +246,19 @@ fn wrap(text: &str, start: usize) -> Option<usize> {
 fn colour(text: &str, start: usize) -> Option<usize> {
     let end = forward(text, start + 2, 32, |byte| byte.is_ascii_digit() || byte == b';');
     (at(text, start + 1) == b'[' && matches!(at(text, end), b'm' | b'K')).then_some(end + 1 - start)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_letter_that_has_a_plain_form_is_passed_over() {
+        for letter in '\u{80}'..=char::MAX {
+            let mut plain = String::new();
+            if simplify(letter, &mut plain) {
+                assert_eq!(Folded::plain(&letter.to_string()).unwrap().text(), plain, "{letter:?}");
+            }
+        }
+    }
 }

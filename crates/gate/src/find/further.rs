@@ -7,7 +7,7 @@ use memchr::memmem;
 use super::labels::{Class, Label};
 use super::plausible::{self, Setting};
 use super::text::{
-    at, backward, before, count_digits, forward, has, is_break, is_one_of, is_quote, is_random, is_space, is_word,
+    Set, at, backward, before, count_digits, forward, has, is_break, is_one_of, is_quote, is_random, is_space, is_word,
     word_before,
 };
 use super::vocabulary::{FILLERS, LINKS, OTHER_NAMES};
@@ -20,10 +20,11 @@ const VALUE_NAMES: &[&str] = &["value", "default", "val", "content", "data", "te
 
 /// Takes the first word within two lines of `label` that is unmistakably a value of its class. Returns how far it read.
 pub fn in_passage(text: &str, label: &Label, found: &mut Found) -> usize {
-    let is_inside = |byte| !is_space(byte) && !is_quote(byte) && !b"<>=,;|".contains(&byte) && byte < 0xe0;
+    static ENDS: Set = Set::of(b" \t\n\r\x0b\"'`<>=,;|");
+    let is_inside = |byte| !ENDS.has(byte) && byte < 0xe0;
     let name_end = forward(text, label.end, 32, is_word);
     let suffix = forward(text, label.end, 1, |byte| byte == b'_');
-    if name_end > label.end && !is_one_of(&text.as_bytes()[suffix..name_end], FILLERS) {
+    if name_end > label.end && !FILLERS.has(&text.as_bytes()[suffix..name_end]) {
         return label.end;
     }
     if label.class.is_credential() && credentials::class_of(text, label, label.end).is_none() {
@@ -53,9 +54,9 @@ pub fn in_passage(text: &str, label: &Label, found: &mut Found) -> usize {
             if !label.class.is_credential() {
                 return !alike::is_unrelated(text, label, first);
             }
-            let is_led_up_to = is_one_of(previous, LINKS) || is_answer && !alike::follows_noun(text, first);
+            let is_led_up_to = LINKS.has(previous) || is_answer && !alike::follows_noun(text, first);
             let is_set_off = !label.is_vague && !alike::follows_noun(text, first) && !is_break(before(text, first, 1));
-            !is_one_of(word_before(text, first), OTHER_NAMES)
+            !OTHER_NAMES.has(word_before(text, first))
                 && (!alike::is_plain(word) || (is_led_up_to || is_set_off) && !alike::is_astray(text, label.end..first))
         };
         if is_open

@@ -123,6 +123,7 @@ pub fn find(text: &str) -> Vec<Label> {
 }
 
 /// `label`, unless the one before it says whose id it is, as in `order ID number`.
+#[inline]
 fn qualified(text: &str, label: Label, last: Option<Label>) -> Label {
     let is_harmless = label.class == Class::Id
         && last.is_some_and(|last| {
@@ -133,6 +134,7 @@ fn qualified(text: &str, label: Label, last: Option<Label>) -> Label {
 }
 
 /// Whether a word, or a part of a name in camel case, starts or ends at `offset`.
+#[inline(always)]
 fn is_edge(text: &str, offset: usize) -> bool {
     let (left, right) = (before(text, offset, 1), at(text, offset));
     if left.is_ascii() && right.is_ascii() {
@@ -140,5 +142,29 @@ fn is_edge(text: &str, offset: usize) -> bool {
             right.is_ascii_uppercase() && (left.is_ascii_lowercase() || at(text, offset + 1).is_ascii_lowercase());
         return !left.is_ascii_alphabetic() || !right.is_ascii_alphabetic() || starts_part;
     }
-    !(text[..offset].ends_with(is_spaced_letter) && text[offset..].starts_with(is_spaced_letter))
+    !is_between_letters(text, offset)
+}
+
+#[inline(never)]
+fn is_between_letters(text: &str, offset: usize) -> bool {
+    text[..offset].ends_with(is_spaced_letter) && text[offset..].starts_with(is_spaced_letter)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_label_is_seen_across_a_blocks_edge_and_a_long_one_inside_a_word() {
+        for (lists, is_vague) in [(CLEAR, false), (VAGUE, true)] {
+            for form in lists.iter().flat_map(|(_, list)| list.split(", ")).flat_map(spellings) {
+                let filler = if !is_vague && form.len() >= UNMISTAKABLE { "z" } else { " " };
+                for place in 56..68 {
+                    let mut seen = Vec::new();
+                    LABELS.each(&(filler.repeat(place) + &form), |start, word| seen.push((start, word.form.len())));
+                    assert!(seen.contains(&(place, form.len())), "{form} at {place}");
+                }
+            }
+        }
+    }
 }

@@ -1,26 +1,30 @@
-//! Finding the vocabulary's words. Four bytes rule out most places with one look-up, and the rest have few candidates.
+//! Finding the vocabulary's words. Four bytes rule out most starts with one look-up, and the rest have few candidates.
 
 use std::cmp::Reverse;
 
-use super::text::{at, before};
+use super::blocks::{self, Block};
+use super::text::is_letter;
 
 const KEYS: usize = 1 << 15;
-
-/// Bytes are taken in blocks, so that their keys are worked out with vector instructions.
-const BLOCK: usize = 256;
+/// The first three of four bytes.
+const THREE: u32 = 0xff_ffff;
+/// Wherever a word this long starts, it covers one of the groups of four bytes that the text falls into.
+const SHORTEST_INSIDE: usize = 7;
 
 pub struct Word<T> {
-    /// Of two bytes or more.
+    /// Of two bytes or more, and starting with a letter or an apostrophe.
     pub form: String,
-    /// Whether it counts inside a run of small letters too.
+    /// Whether it counts inside a run of letters too. It then has [`SHORTEST_INSIDE`] bytes or more.
     pub may_be_inside: bool,
     pub meaning: T,
 }
 
 pub struct Lexicon<T> {
     words: Vec<Word<T>>,
-    /// By key, a bit for each fourth byte's code: of all words, and of those that may be inside another.
-    fourths: Box<[[u8; KEYS]; 2]>,
+    /// By the key of a word's first three bytes, a bit for each fourth.
+    fourths: Box<[u8; KEYS]>,
+    /// By the key of four bytes of a word that may be inside another, a bit for how far before them it starts.
+    leads: Box<[u8; KEYS]>,
     /// By key and then longest first.
     candidates: Vec<Candidate>,
     /// The first candidate of each key.
@@ -35,13 +39,13 @@ struct Candidate {
     head: [u64; 2],
 }
 
-/// Five bits: the same for both cases of a letter, and zero for the rest of ASCII.
-fn code(byte: u8) -> u8 {
-    if (byte >= 0x80) | ((byte | 0x20).wrapping_sub(b'a') < 26) { byte & 31 } else { 0 }
+/// A hash of the bits of up to four bytes that no case changes.
+fn key(bytes: u32) -> usize {
+    ((bytes & 0x5f5f_5f5f).wrapping_mul(0x9e37_79b1) >> (32 - KEYS.ilog2())) as usize
 }
 
-fn key(first: u8, second: u8, third: u8) -> u16 {
-    u16::from(first) << 10 | u16::from(second) << 5 | u16::from(third)
+fn may_start(byte: u8) -> bool {
+    (byte >= 0xc0) | is_letter(byte) | (byte == b'\'')
 }
 
 /// The first `N` of `bytes`, with zeros after their end.
@@ -51,18 +55,22 @@ fn padded<const N: usize>(bytes: &[u8]) -> [u8; N] {
 
 impl<T> Lexicon<T> {
     pub fn new(words: Vec<Word<T>>) -> Self {
-        let (mut fourths, mut candidates) = (Box::new([[0; KEYS]; 2]), Vec::new());
+        let (mut fourths, mut leads, mut candidates) = (Box::new([0; KEYS]), Box::new([0; KEYS]), Vec::new());
         for (index, word) in words.iter().enumerate() {
             let form = word.form.as_bytes();
-            let mask = u64::from_le_bytes(padded(&vec![!0x20; form.len()]));
+            assert!(may_start(form[0]) && form.len() >= if word.may_be_inside { SHORTEST_INSIDE } else { 2 });
+            let fixed = form.iter().map(|byte| if byte.is_ascii_alphabetic() { !0x20 } else { u8::MAX });
+            let mask = u64::from_le_bytes(padded(&Vec::from_iter(fixed)));
             let head = [u64::from_le_bytes(padded(form)) & mask, mask];
             // Any bytes may follow a short word.
-            let fourth = form.get(3).map_or(u8::MAX, |&byte| 1 << (code(byte) % 8));
-            for third in form.get(2).map_or(0..=31, |&byte| code(byte)..=code(byte)) {
-                let key = key(code(form[0]), code(form[1]), third);
-                fourths[0][usize::from(key)] |= fourth;
-                fourths[1][usize::from(key)] |= if word.may_be_inside { fourth } else { 0 };
-                candidates.push(Candidate { key, word: index as u16, head });
+            let fourth = form.get(3).map_or(u8::MAX, |&byte| 1 << (byte % 8));
+            for third in form.get(2).map_or(0..=0x5f, |&byte| byte..=byte) {
+                let key = key(u32::from_le_bytes([form[0], form[1], third, 0]));
+                fourths[key] |= fourth;
+                candidates.push(Candidate { key: key as u16, word: index as u16, head });
+            }
+            for lead in (0..4).filter(|_| word.may_be_inside && form[0].is_ascii()) {
+                leads[key(u32::from_le_bytes(padded(&form[lead..])))] |= 0b1000 >> lead;
             }
         }
         candidates.sort_by_key(|candidate| (candidate.key, Reverse(words[usize::from(candidate.word)].form.len())));
@@ -70,45 +78,42 @@ impl<T> Lexicon<T> {
         for (index, candidate) in candidates.iter().enumerate().rev() {
             firsts[usize::from(candidate.key)] = u16::try_from(index).expect("the words are few");
         }
-        Self { words, fourths, candidates, firsts }
+        Self { words, fourths, leads, candidates, firsts }
     }
 
     /// Calls `visit` with each offset at which a word starts, in any case, and the longest such word.
     pub fn each(&self, text: &str, mut visit: impl FnMut(usize, &Word<T>)) {
-        let (mut keys, mut places) = ([0u16; BLOCK], [0u8; BLOCK]);
-        for block in (0..text.len()).step_by(BLOCK) {
-            let mut codes: [u8; BLOCK + 16] = padded(&text.as_bytes()[block..]);
-            codes.iter_mut().for_each(|byte| *byte = code(*byte));
-            for (place, slot) in keys.iter_mut().enumerate() {
-                *slot = key(codes[place], codes[place + 1], codes[place + 2]);
-            }
-            // The places that pass are gathered with no branch. The last always does, so that their count fits a byte.
-            let mut count = 0u8;
-            for (place, &key) in keys.iter().enumerate().take(BLOCK - 1) {
-                places[usize::from(count)] = place as u8;
-                count += u8::from(self.fourths[0][usize::from(key) % KEYS] != 0);
-            }
-            places[usize::from(count)] = u8::MAX;
-            for place in places[..=usize::from(count)].iter().map(|&place| usize::from(place)) {
-                let (start, key) = (block + place, keys[place]);
-                let is_inside = before(text, start, 1).is_ascii_lowercase() & at(text, start).is_ascii_lowercase();
-                if self.fourths[usize::from(is_inside)][usize::from(key) % KEYS] >> (codes[place + 3] % 8) & 1 == 1
-                    && let Some(word) = text.as_bytes().get(start..).and_then(|rest| self.longest(rest, key))
-                {
+        blocks::each(text, 0..text.len(), |block| {
+            let is_small = |byte: u8| byte.wrapping_sub(b'a') < 26;
+            let starts = block.marks(|[previous, byte, _]| may_start(byte) & !(is_letter(previous) & is_small(byte)));
+            // These are gathered with no branch, which would be mispredicted at each of them.
+            let likely = block.places(starts | self.inside(block)).fold(0, |likely, (place, _)| {
+                let bytes = block.four(place);
+                likely | u64::from(self.fourths[key(bytes & THREE)] >> ((bytes >> 24) % 8) & 1) << place
+            });
+            for (place, start) in block.places(likely) {
+                if let Some(word) = self.longest(&text.as_bytes()[start..], key(block.four(place) & THREE)) {
                     visit(start, word);
                 }
             }
-        }
+        });
     }
 
-    fn longest(&self, rest: &[u8], key: u16) -> Option<&Word<T>> {
+    /// The places at which a word may start inside another.
+    fn inside(&self, block: &Block) -> u64 {
+        (0..16).rev().fold(0, |marks, group| marks << 4 | u64::from(self.leads[key(block.four(4 * group + 3))]))
+    }
+
+    /// The longest word with this `key` that `rest` starts with.
+    fn longest(&self, rest: &[u8], key: usize) -> Option<&Word<T>> {
         let bytes = u64::from_le_bytes(padded(rest));
-        let candidates = self.candidates[usize::from(self.firsts[usize::from(key)])..].iter();
-        let own = candidates.take_while(|candidate| candidate.key == key);
+        let candidates = self.candidates[usize::from(self.firsts[key])..].iter();
+        let own = candidates.take_while(|candidate| usize::from(candidate.key) == key);
         own.filter(|Candidate { head: [head, mask], .. }| bytes & mask == *head)
             .map(|candidate| &self.words[usize::from(candidate.word)])
             .find(|word| {
-                rest.get(..word.form.len()).is_some_and(|part| part.eq_ignore_ascii_case(word.form.as_bytes()))
+                let form = word.form.as_bytes();
+                form.len() <= 8 || rest.get(8..form.len()).is_some_and(|tail| tail.eq_ignore_ascii_case(&form[8..]))
             })
     }
 }

@@ -2,6 +2,7 @@
 //! is linear in the size whatever the text.
 
 mod alike;
+mod blocks;
 mod checksums;
 mod credentials;
 mod encoded;
@@ -24,6 +25,7 @@ mod terms;
 mod text;
 mod tokens;
 mod vocabulary;
+mod words;
 
 use std::ops::Range;
 
@@ -62,6 +64,9 @@ impl Found {
     fn settle(self) -> Vec<Span> {
         let Self { mut spans, mut guesses, mut references } = self;
         merge(&mut spans);
+        if guesses.is_empty() {
+            return spans;
+        }
         references.sort();
         guesses.retain(|guess| {
             let next = spans.get(spans.partition_point(|span| span.end < guess.end));
@@ -75,9 +80,11 @@ impl Found {
 /// What the patterns find in `source`, in its bytes and in no order.
 pub fn patterns(source: &str, folded: &Folded) -> Vec<Span> {
     let mut spans = in_folded(folded.text(), Some(|decoded| in_folded(decoded, None)));
-    for span in &mut spans {
-        *span = folded.in_source(*span);
+    // Plain ASCII needs no mending, which would fetch each finding from memory again.
+    if !(folded.is_unchanged() && source.is_ascii()) {
+        spans.iter_mut().for_each(|span| *span = folded.in_source(*span));
     }
+    debug_assert!(spans.iter().all(|span| span.end <= source.len()));
     // Folding `%2F` or `%20` would cut a URL's password in two.
     if folded.text().len() != source.len() {
         let mut found = Found::default();

@@ -104,7 +104,7 @@ fn value_after(text: &str, label: &Label, limit: usize) -> Option<usize> {
             if label.class == Class::Phone && is_one_of(word, &["id"]) && !has(text, label.start, "caller") {
                 return None;
             }
-            is_introduced = is_one_of(word, FILLERS);
+            is_introduced = FILLERS.has(word);
             words_left = words_left.checked_sub(usize::from(!is_introduced))?;
             (offset, last_word) = (end, word.len());
             continue;

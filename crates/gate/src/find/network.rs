@@ -5,20 +5,21 @@ use std::ops::Range;
 
 use memchr::{memchr_iter, memmem};
 
-use super::swar::{digits_end, next_byte};
+use super::swar::{digits_end, next_byte, short_number};
 use super::text::{
     Set, at, backward, before, forward, has, is_one_of, is_quote, is_space, is_spaced_letter, is_word, last_part,
-    value_of, word_before,
+    word_before,
 };
+use super::words::Words;
 use super::{Found, alike, plausible};
 use crate::Kind;
 
 /// What follows the last dot in `icon@2x.png` and its like. None is a top-level domain.
-const FILE_TYPES: &[&str] = &[
+static FILE_TYPES: Words = Words::of(&[
     "png", "jpg", "jpeg", "gif", "svg", "webp", "js", "ts", "css", "json", "html", "txt", "tgz", "gz", "service",
     "socket", "mount", "slice", "scope", "pdf", "lock", "timer", "target", "yaml", "yml", "conf",
-];
-const BEFORE_VERSIONS: &[&str] = &[
+]);
+static BEFORE_VERSIONS: Words = Words::of(&[
     "version",
     "versions",
     "ver",
@@ -32,8 +33,8 @@ const BEFORE_VERSIONS: &[&str] = &[
     "revision",
     "oid",
     "paragraph",
-];
-const BEFORE_ADDRESSES: &[&str] = &[
+]);
+static BEFORE_ADDRESSES: Words = Words::of(&[
     "ip",
     "ips",
     "ipaddr",
@@ -55,11 +56,11 @@ const BEFORE_ADDRESSES: &[&str] = &[
     "remote",
     "allow",
     "deny",
-];
+]);
 /// What follows one of these has an address's form, and names a message or a machine.
 const BEFORE_OTHER_NAMES: &[&str] =
     &["message-id: <", "in-reply-to: <", "references: <", "content-id: <", "cid:", "ssh ", "sftp "];
-const PACKAGES: &[&str] = &["jar", "zip", "tar", "dll", "exe", "msi", "nupkg"];
+static PACKAGES: Words = Words::of(&["jar", "zip", "tar", "dll", "exe", "msi", "nupkg"]);
 
 pub fn url_passwords(text: &str, found: &mut Found) {
     let ends_authority = |byte| is_space(byte) || is_quote(byte) || b"/<>".contains(&byte);
@@ -94,17 +95,18 @@ pub fn emails(text: &str, found: &mut Found) {
                 .map(char::len_utf8)
                 .sum::<usize>();
         }
-        let mut dot = next_byte(text, sign, end, b'.');
+        let (mut top, mut dot) = (sign + 1, next_byte(text, sign, end, b'.'));
         while dot < end && at(text, dot + 1) != b'.' {
-            dot = next_byte(text, dot + 1, end, b'.');
+            (top, dot) = (dot + 1, next_byte(text, dot + 1, end, b'.'));
         }
-        end = dot;
-        end = backward(text, end, end - sign, |byte| b".-".contains(&byte));
-        let top = backward(text, end, end - sign - 1, |byte| byte != b'.');
+        end = backward(text, dot, dot - sign, |byte| b".-".contains(&byte));
+        if end < dot || top == end {
+            top = backward(text, end, end - sign - 1, |byte| byte != b'.');
+        }
         if top <= sign + 2 {
             continue;
         }
-        let (domain, top) = (&text[sign + 1..end], &text[top..end]);
+        let top = &text.as_bytes()[top..end];
         let mut first = backward(text, sign, 128, |byte| LOCAL.has(byte));
         if !before(text, first, 1).is_ascii() {
             first -= text[..first]
@@ -115,15 +117,13 @@ pub fn emails(text: &str, found: &mut Found) {
                 .map(char::len_utf8)
                 .sum::<usize>();
         }
-        let local = &text[first..sign];
         // A quote after a prefix opens a string, as in `b'ann@…'`, and does not belong to a name, as in `o'neil@…`.
-        let is_string = at(text, end) == b'\'' && !is_quote(before(text, first, 1)) && !local.starts_with('\'');
-        let first = if is_string { backward(text, sign, local.len(), |byte| byte != b'\'') } else { first };
+        let is_string = at(text, end) == b'\'' && !is_quote(before(text, first, 1)) && at(text, first) != b'\'';
+        let first = if is_string { backward(text, sign, sign - first, |byte| byte != b'\'') } else { first };
         let start = forward(text, first, sign - first, |byte| matches!(byte, b'.' | b'\'' | b'-' | b'%' | b'+'));
-        let is_top = top.len() >= 2 && top.bytes().all(|byte| byte.is_ascii_alphabetic() || !byte.is_ascii())
-            || top.starts_with("xn--");
-        let has_parts = start < sign && domain.starts_with(char::is_alphanumeric);
-        if has_parts && is_top && !is_one_of(top.as_bytes(), FILE_TYPES) && !is_no_mailbox(text, start, sign, end) {
+        let is_top = top.len() >= 2 && top.iter().all(|&byte| byte >= b'A') || top.starts_with(b"xn--");
+        let has_parts = start < sign && !b".-".contains(&at(text, sign + 1));
+        if has_parts && is_top && !FILE_TYPES.has(top) && !is_no_mailbox(text, start, sign, end) {
             found.add(Kind::Email, start..end);
         }
     }
@@ -131,7 +131,7 @@ pub fn emails(text: &str, found: &mut Found) {
 
 /// Whether what has an address's form is a login, a call in code, a cipher's name or a message's id.
 fn is_no_mailbox(text: &str, start: usize, sign: usize, end: usize) -> bool {
-    let (local, domain) = (&text[start..sign], &text[sign + 1..end]);
+    let (local, domain) = (&text.as_bytes()[start..sign], &text.as_bytes()[sign + 1..end]);
     static ENDS: Set = Set::of(b" \t\n\r\x0b\"'`/@,?=&");
     let authority = backward(text, start, 256, |byte| !ENDS.has(byte));
     let is_login = text.as_bytes()[..authority].ends_with(b"://")
@@ -141,9 +141,9 @@ fn is_no_mailbox(text: &str, start: usize, sign: usize, end: usize) -> bool {
     is_login
         || has_path
         || at(text, end) == b'('
-        || local == "git"
-        || domain == "openssh.com" && local.contains('-')
-        || local.len() >= 32 && local.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+        || local == b"git"
+        || domain == b"openssh.com" && local.contains(&b'-')
+        || local.len() >= 32 && local.iter().all(|&byte| byte.is_ascii_hexdigit() || byte == b'-')
         || matches!(before(text, start, 1), b'<' | b':' | b' ') && is_named()
 }
 
@@ -152,12 +152,13 @@ pub fn ipv4(text: &str, start: usize) -> Option<usize> {
     let (mut octets, mut end) = ([0u8; 4], start);
     for (index, octet) in octets.iter_mut().enumerate() {
         let first = if index == 0 { end } else { end + 1 };
-        end = digits_end(text, first, 4);
-        let is_padded = end == first + 2 && at(text, first) == b'0';
-        if index < 3 && at(text, end) != b'.' || is_padded || end == first {
+        let (value, length) = short_number(text, first)?;
+        end = first + length;
+        let is_padded = (length == 2) & (value < 10);
+        if index < 3 && at(text, end) != b'.' || is_padded {
             return None;
         }
-        *octet = value_of(text, first..end).try_into().ok()?;
+        *octet = value.try_into().ok()?;
     }
     let (separator, previous) = (before(text, start, 1), before(text, start, 2));
     // tcpdump and netstat put the port after a dot.
@@ -186,9 +187,8 @@ fn is_version(text: &str, Range { start, end }: Range<usize>, octets: [u8; 4]) -
     let (separator, previous, word) =
         (before(text, start, 1), before(text, start, 2), last_part(word_before(text, start)));
     let is_pinned = matches!([previous, separator], [b'=' | b'>' | b'<' | b'~' | b'!', b'=']);
-    let is_package =
-        at(text, end) == b'.' && PACKAGES.iter().any(|ending| has(text, end + 1, ending)) || is_one_of(word, PACKAGES);
-    if is_pinned || is_package || is_one_of(word, BEFORE_VERSIONS) {
+    let is_package = at(text, end) == b'.' && PACKAGES.has_start_of(&text.as_bytes()[end + 1..]) || PACKAGES.has(word);
+    if is_pinned || is_package || BEFORE_VERSIONS.has(word) {
         return true;
     }
     let is_joined = matches!(separator, b'-' | b'/' | b':' | b'_') && previous.is_ascii_alphabetic();
@@ -198,7 +198,7 @@ fn is_version(text: &str, Range { start, end }: Range<usize>, octets: [u8; 4]) -
         [first, second, ..] => is_joined && (first < 20 && second < 32 || separator == b'/' && second == 0),
     };
     let has_port = at(text, end) == b':' && at(text, end + 1).is_ascii_digit();
-    if !is_small || has_port || is_one_of(word, BEFORE_ADDRESSES) || text.as_bytes()[..start].ends_with(b"://") {
+    if !is_small || has_port || BEFORE_ADDRESSES.has(word) || text.as_bytes()[..start].ends_with(b"://") {
         return false;
     }
     let is_likely = octets[0] == 10 || is_one_of(word, &["from"]) || octets == [octets[0]; 4];
@@ -206,14 +206,14 @@ fn is_version(text: &str, Range { start, end }: Range<usize>, octets: [u8; 4]) -
 }
 
 pub fn ipv6(text: &str, found: &mut Found) {
-    let is_part = |byte: u8| byte.is_ascii_hexdigit() || byte == b':' || byte == b'.';
+    static PARTS: Set = Set::of(b"0123456789abcdefABCDEF:.");
     let mut end = 0;
     for colon in memchr_iter(b':', text.as_bytes()) {
         if colon < end {
             continue;
         }
         let mut start = backward(text, colon, colon - end, |byte| byte.is_ascii_hexdigit());
-        end = forward(text, colon, usize::MAX, is_part);
+        end = forward(text, colon, usize::MAX, |byte| PARTS.has(byte));
         // The colon belongs to a label, as in `addr:fe80::1`.
         if is_word(before(text, start, 1)) || start == colon && at(text, colon + 1) != b':' {
             start = colon + 1;

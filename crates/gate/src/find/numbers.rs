@@ -1,12 +1,13 @@
 //! One pass over the words that hold a digit, for all that can be known without a label.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use super::checksums::{Digits, luhn};
 use super::shapes::Shapes;
-use super::swar::{digits_end, next_digit};
-use super::text::{Set, at, backward, before, forward, is_alphanumeric, is_space};
-use super::{Found, alike, iban, ids, network, phones};
+use super::swar::digits_end;
+use super::text::{Set, at, backward, before, forward, is_alphanumeric, is_letter, is_space};
+use super::{Found, alike, blocks, iban, ids, network, phones};
 use crate::Kind;
 
 type Check = fn(&Digits) -> bool;
@@ -20,33 +21,52 @@ static IDS: LazyLock<(Shapes, Vec<Check>)> = LazyLock::new(|| {
 pub fn find(text: &str, found: &mut Found) {
     // Where the search goes on, and where the last finding ended.
     let (mut next, mut taken) = (0, 0);
-    while let Some(digit) = next_digit(text, next) {
-        let start = backward(text, digit, digit - next, is_alphanumeric);
-        let first_end = digits_end(text, digit, usize::MAX);
-        next = forward(text, first_end, usize::MAX, is_alphanumeric);
-        // Most numbers are short, and stand alone or before a word.
-        let is_joined = matches!(at(text, next), b' ' | b'-' | b'.' | b'/' | b'+' | b'(' | b')' | b'\n' | b'\r');
-        let word_follows = at(text, next + 1).is_ascii_lowercase() | at(text, next + 2).is_ascii_lowercase();
-        if (next - start < 8) & !is_joined | (next - start < 7) & (start == digit) & word_follows | (next - start > 34)
-        {
-            continue;
+    blocks::each(text, 0..text.len(), |block| {
+        let digits = block.marks(|[_, byte, _]| byte.is_ascii_digit());
+        if digits == 0 {
+            return;
         }
-        // A hash or a measure. Only a phone's extension goes on in small letters.
-        if (start == digit) & matches!(at(text, first_end), b'a'..=b'd' | b'f'..=b'w') {
-            continue;
+        let words = digits | block.marks(|[_, byte, _]| is_letter(byte));
+        while let Some(digit) = block.next(digits, next) {
+            let (start, first_end, end) = match (block.run_start(words, digit), block.run_end(words, digit)) {
+                (Some(start), Some(end)) => (start.max(next), block.run_end(digits, digit).unwrap_or(end), end),
+                _ => {
+                    let first_end = digits_end(text, digit, usize::MAX);
+                    let end = forward(text, first_end, usize::MAX, is_alphanumeric);
+                    (backward(text, digit, digit - next, is_alphanumeric), first_end, end)
+                }
+            };
+            next = end;
+            // Most numbers are short, and stand alone or before a word.
+            let (length, is_joined) = (end - start, const { &Set::of(b" -./+()\n\r") }.has(at(text, end)));
+            if (length < 8) & !is_joined | (length > 34) {
+                continue;
+            }
+            let word_follows = at(text, end + 1).is_ascii_lowercase() | at(text, end + 2).is_ascii_lowercase();
+            // A hash or a measure. Only a phone's extension goes on in small letters.
+            let has_letters = const { &Set::of(b"abcdfghijklmnopqrstuvw") }.has(at(text, first_end));
+            if (start == digit) & (has_letters | (length < 7) & word_follows) {
+                continue;
+            }
+            let end = if start < digit {
+                lettered(text, start, found)
+            } else if before(text, start, 1) == b'.' && before(text, start, 2).is_ascii_digit() && start > taken + 1 {
+                None // a fraction
+            } else {
+                numeric(text, start..first_end, taken, found)
+            };
+            if let Some(end) = end {
+                (next, taken) = (end.max(next), end);
+            }
         }
-        let end = if start < digit { lettered(text, start, found) } else { numeric(text, start, taken, found) };
-        if let Some(end) = end {
-            (next, taken) = (end.max(next), end);
-        }
-    }
+    });
 }
 
-/// The digits in what may be one number at `start`, counted up to the most that any check asks for.
-fn digits_ahead(text: &str, start: usize, may_wrap: bool) -> usize {
+/// The digits in what may be one number that opens with `first`, counted up to the most that any check asks for.
+fn digits_ahead(text: &str, first: Range<usize>) -> usize {
     static ENDS: Set = Set::of(b":,=\"abcdefghijklmnopqrstuvwxyz");
-    let (mut digits, mut others) = (0, 0);
-    for &byte in text.as_bytes()[start..].iter().take(24) {
+    let (mut digits, mut others, may_wrap) = (first.len(), 0, first.len() == 4);
+    for &byte in &text.as_bytes()[first.end..text.len().min(first.start + 24)] {
         (digits, others) = if byte.is_ascii_digit() { (digits + 1, 0) } else { (digits, others + 1) };
         if digits == 12 || others > 3 || ENDS.has(byte) || byte == b'\n' && !may_wrap {
             break;
@@ -55,6 +75,7 @@ fn digits_ahead(text: &str, start: usize, may_wrap: bool) -> usize {
     digits
 }
 
+#[inline(never)]
 fn lettered(text: &str, start: usize, found: &mut Found) -> Option<usize> {
     if let Some(end) = iban::end(text, start) {
         found.add(Kind::Iban, start..end);
@@ -63,14 +84,17 @@ fn lettered(text: &str, start: usize, found: &mut Found) -> Option<usize> {
     at(text, start).is_ascii_uppercase().then(|| national_id(text, start, found))?
 }
 
-/// Takes the number at `start`, if it is one of any kind, and returns its end.
-fn numeric(text: &str, start: usize, taken: usize, found: &mut Found) -> Option<usize> {
+/// Takes the number that opens with the given digits, if it is one of any kind, and returns its end.
+#[inline(never)]
+fn numeric(
+    text: &str,
+    Range { start, end: first_end }: Range<usize>,
+    taken: usize,
+    found: &mut Found,
+) -> Option<usize> {
     let (separator, previous) = (before(text, start, 1), before(text, start, 2));
     let follows_digits = previous.is_ascii_digit() && start > taken + 1;
-    let first_end = digits_end(text, start, 8);
-    if follows_digits && separator == b'.' {
-        return None;
-    }
+    let first_end = first_end.min(start + 8);
     if let Some(end) = alike::timestamp_end(text, start) {
         return Some(end);
     }
@@ -100,7 +124,7 @@ fn numeric(text: &str, start: usize, taken: usize, found: &mut Found) -> Option<
         found.add(Kind::Phone, number.clone());
         return Some(number.end);
     }
-    let digits = digits_ahead(text, start, first_end - start == 4);
+    let digits = digits_ahead(text, start..first_end);
     let is_unbroken = || at(text, digits_end(text, start, 20)) != b'-' && first_end - start == 8;
     if digits < 7
         || digits < 12 && first_end - start == 4 && phones::is_date(text, start)

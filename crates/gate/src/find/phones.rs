@@ -5,16 +5,17 @@ use std::ops::Range;
 use super::alike;
 use super::checksums::Digits;
 use super::swar::digits_end;
-use super::text::{at, before, forward, has, is_one_of, is_word, value_of};
+use super::text::{at, before, forward, has, is_word, value_of};
+use super::words::Words;
 
 /// The most that E.164 allows.
 const MOST_DIGITS: usize = 15;
 /// None is also a verb, or a currency that is written before its amount, since those follow real numbers too.
-const UNITS: &[&str] = &[
+static UNITS: Words = Words::of(&[
     "b", "byte", "bytes", "kb", "mb", "gb", "ms", "ns", "km", "kg", "eur", "usd", "gbp", "pln", "rub", "kr", "euros",
     "dollars", "times", "rows", "people", "kib", "mib", "gib", "hz", "bps", "yen", "pounds", "seconds", "tokens",
     "packets", "events", "items", "units", "users", "params",
-];
+]);
 
 /// Groups of digits with the signs that phone numbers have between them.
 #[derive(Default)]
@@ -33,11 +34,22 @@ struct Groups {
 
 impl Groups {
     /// The groups from the digit at `start`, if they end where a word does.
+    #[inline(always)]
     fn read(text: &str, start: usize, most: usize) -> Option<Self> {
         let mut groups = Self::default();
         let (mut next, mut sign) = (start, 0);
         loop {
             let end = digits_end(text, next, most + 1);
+            // Most groups are followed by one sign and more digits.
+            if let Some(&[joint @ (b' ' | b'-' | b'.'), b'0'..=b'9']) = text.as_bytes().get(end..end + 2)
+                && sign != b'('
+                && groups.digits + end - next < 10
+                && groups.count < groups.lengths.len()
+            {
+                groups.push(sign, next..end);
+                (sign, next) = (joint, end + 1);
+                continue;
+            }
             let closes = at(text, end) == b')' && (before(text, next, 1) == b'(' || before(text, next, 2) == b'(');
             let is_other = at(text, end).is_ascii_alphabetic() && extension(text, end) == end
                 || at(text, end) == b':' && at(text, end + 1).is_ascii_digit()
@@ -46,11 +58,7 @@ impl Groups {
                 groups.goes_on = !is_other || !matches!(sign, b' ' | b'(');
                 break;
             }
-            groups.lengths[groups.count] = (end - next) as u8;
-            groups.digits += end - next;
-            groups.dots += usize::from(sign == b'.');
-            groups.slashes += usize::from(sign == b'/');
-            groups.end = end;
+            groups.push(sign, next..end);
             let gap = end + usize::from(closes);
             (sign, next) = match [at(text, gap), at(text, gap + 1), at(text, gap + 2)] {
                 [sign @ (b' ' | b'-' | b'.'), b'0'..=b'9', _] => (sign, gap + 1),
@@ -59,11 +67,11 @@ impl Groups {
                 [b'(', ..] if groups.digits < 6 => (b'(', gap + 1),
                 [b'/', b' ', _] | [b' ', b' ', _] if groups.digits < 6 => (b' ', gap + 2),
                 // A number with a country code is sure enough to be followed over a line's end.
-                [b'\n', ..] if groups.digits < 9 && before(text, start, 1) == b'+' && groups.count > 0 => {
+                [b'\n', ..] if groups.digits < 9 && before(text, start, 1) == b'+' && groups.count > 1 => {
                     (b' ', gap + 1)
                 }
                 [b' ', b' ' | b'\n', _] | [b'\r', b'\n', _]
-                    if groups.digits < 9 && before(text, start, 1) == b'+' && groups.count > 0 =>
+                    if groups.digits < 9 && before(text, start, 1) == b'+' && groups.count > 1 =>
                 {
                     (b' ', gap + 2)
                 }
@@ -71,7 +79,6 @@ impl Groups {
                 [sign @ (b' ' | b'-' | b'.' | b'/'), ..] => (sign, gap + 1),
                 _ => (0, gap),
             };
-            groups.count += 1;
             if !at(text, next).is_ascii_digit() {
                 break;
             }
@@ -86,6 +93,16 @@ impl Groups {
             }
         }
         (groups.count > 0).then_some(groups)
+    }
+
+    /// Adds the group of `digits` that follows `sign`.
+    fn push(&mut self, sign: u8, digits: Range<usize>) {
+        self.lengths[self.count] = (digits.end - digits.start) as u8;
+        self.count += 1;
+        self.digits += digits.end - digits.start;
+        self.dots += usize::from(sign == b'.');
+        self.slashes += usize::from(sign == b'/');
+        self.end = digits.end;
     }
 
     fn lengths(&self) -> &[u8] {
@@ -114,7 +131,7 @@ pub fn has_unit(text: &str, end: usize) -> bool {
     match at(text, unit) {
         b'%' => true,
         b'A'.. => {
-            is_one_of(&text.as_bytes()[unit..forward(text, unit, 8, |byte| byte.is_ascii_alphabetic())], UNITS)
+            UNITS.has(&text.as_bytes()[unit..forward(text, unit, 8, |byte| byte.is_ascii_alphabetic())])
                 || ["€", "₽", "zł", "Kč", "руб"].iter().any(|sign| has(text, unit, sign))
         }
         _ => false,
@@ -158,11 +175,16 @@ fn extension(text: &str, end: usize) -> usize {
 }
 
 /// The number whose country code starts at `start`, after a plus sign.
+#[inline]
 pub fn international(text: &str, start: usize) -> Option<Range<usize>> {
     let plus = start.checked_sub(if before(text, start, 1) == b' ' { 2 } else { 1 })?;
+    (at(text, plus) == b'+').then(|| after_plus(text, plus, start))?
+}
+
+fn after_plus(text: &str, plus: usize, start: usize) -> Option<Range<usize>> {
     let is_sum = before(text, plus, 1).is_ascii_digit()
         || plus + 2 == start && before(text, plus, 1) == b' ' && !b":.".contains(&before(text, plus, 2));
-    if at(text, plus) != b'+' || at(text, start) == b'0' || is_sum {
+    if at(text, start) == b'0' || is_sum {
         return None;
     }
     let groups = Groups::read(text, start, MOST_DIGITS + 1)?;

@@ -141,6 +141,9 @@ pub fn take(text: &str, class: Class, range: Range<usize>, setting: Setting, fou
             value.len() >= 6 && (is_mixed || spaces == 0 && is_random(value)) && !is_code(text, range.clone())
         }
     };
+    if !is_secret {
+        return false;
+    }
     // When it was set, as after `password_changed`.
     let is_time = phones::is_date(text, range.start)
         && value.iter().all(|byte| b"0123456789-/.:+ TZ".contains(byte))
@@ -150,7 +153,7 @@ pub fn take(text: &str, class: Class, range: Range<usize>, setting: Setting, fou
     let name = value.iter().take_while(|byte| byte.is_ascii_lowercase() || **byte == b'_').count();
     let is_field = setting != Setting::Literal && name >= 2 && value.get(name) == Some(&b'=') && name + 2 < value.len();
     let is_field = is_field && !has_sign && before(text, range.start, 1) != b'=';
-    let is_secret = is_secret && !is_field && !is_time && !is_technical() && !is_stand_in(value) && !is_location(value);
+    let is_secret = !is_field && !is_time && !is_technical() && !is_stand_in(value) && !is_location(value);
     if is_secret {
         found.add(if class == Class::Password { Kind::Password } else { Kind::Secret }, range);
     }

@@ -4,7 +4,7 @@ use memchr::memmem;
 
 use super::Found;
 use super::text::{before, forward, has, is_space};
-use super::tokens::BASE64;
+use super::tokens::is_in_base64;
 use crate::Kind;
 
 /// More than the longest key has, with its armour.
@@ -61,5 +61,5 @@ fn lines(text: &str, start: usize) -> Option<usize> {
 }
 
 fn is_base64(byte: u8) -> bool {
-    BASE64.has(byte) || byte == b'='
+    is_in_base64(byte) || byte == b'='
 }

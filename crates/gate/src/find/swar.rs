@@ -1,6 +1,8 @@
 //! Searches that test eight bytes at once. Numbers and cells are short, so a loop over bytes would spend its time on the
 //! mispredicted branch that ends it.
 
+use super::text::at;
+
 const ONES: u64 = u64::from_le_bytes([1; 8]);
 const TOPS: u64 = ONES << 7;
 
@@ -30,10 +32,16 @@ pub fn digits_end(text: &str, start: usize, limit: usize) -> usize {
     first(text.as_bytes(), start, last, |bytes| outside(bytes, b'0', 10)).min(last)
 }
 
+/// The value and the length of the first four digits or fewer at `start`.
 #[inline]
-pub fn next_digit(text: &str, start: usize) -> Option<usize> {
-    Some(first(text.as_bytes(), start, usize::MAX, |bytes| outside(bytes, b'0', 10) ^ TOPS))
-        .filter(|&offset| offset < text.len())
+pub fn short_number(text: &str, start: usize) -> Option<(u32, usize)> {
+    let rest = text.as_bytes().get(start..)?;
+    let bytes = rest.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|place| at(text, start + place)));
+    let bytes = u32::from_le_bytes(bytes);
+    let length = outside(bytes.into(), b'0', 10).trailing_zeros() / 8;
+    let digits = (bytes & 0x0f0f_0f0f).checked_shl(32 - 8 * length)?;
+    let pairs = (digits * 10 + (digits >> 8)) & 0x00ff_00ff;
+    Some(((pairs & 0xff) * 100 + (pairs >> 16), length as usize))
 }
 
 /// The first `byte` from `start` on, or `end` if there is none before that.
@@ -53,7 +61,11 @@ mod tests {
             let (digits, dashes) = (among("7"), among("-"));
             let run = digits.bytes().take_while(u8::is_ascii_digit).count();
             assert_eq!([digits_end(&digits, 0, usize::MAX), digits_end(&digits, 0, 9)], [run, run.min(9)]);
-            assert_eq!(next_digit(&dashes, 0), dashes.bytes().position(|byte| byte.is_ascii_digit()));
+            for start in 0..digits.len() + 2 {
+                let written = Vec::from_iter(digits.bytes().skip(start).take(4).take_while(u8::is_ascii_digit));
+                let value = str::from_utf8(&written).unwrap().parse().ok();
+                assert_eq!(short_number(&digits, start), value.map(|value| (value, written.len())));
+            }
             assert_eq!(next_byte(&dashes, 0, 18, b','), dashes.find(',').unwrap_or(18).min(18));
         }
     }

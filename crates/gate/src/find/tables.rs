@@ -6,9 +6,9 @@ use super::fold::ESCAPED_BREAK;
 use super::labels::{Class, Label};
 use super::plausible::{self, Setting};
 use super::swar::next_byte;
-use super::text::{at, backward, before, count_digits, forward, is_blank, is_one_of, is_random, margin};
+use super::text::{Set, at, backward, before, count_digits, forward, is_blank, is_random, margin};
 use super::vocabulary::FILLERS;
-use super::{Found, Span, alike, credentials, nearby, phones};
+use super::{Found, Span, alike, blocks, credentials, nearby, phones};
 use crate::Kind;
 
 /// A space stands for two or more.
@@ -86,31 +86,21 @@ impl Table {
         let bytes = text.as_bytes();
         // A sentence or a line of code may lead up to the first heading.
         let is_heading = |cell: &Range<usize>| {
-            let name = &bytes[cell.clone()];
-            name.len() <= LONGEST_HEADING
-                && count_digits(name) <= 4
-                && !name.iter().any(|byte| b"={}@<\"".contains(byte))
+            let (name, signs) = (&bytes[cell.clone()], const { &Set::of(b"={}@<\"") });
+            name.len() <= LONGEST_HEADING && !name.iter().any(|&byte| signs.has(byte)) && count_digits(name) <= 4
         };
         let first = labels.first()?;
-        // Most lines with a label are prose, code or a log's fields.
-        let near = &bytes
-            [first.start.saturating_sub(LONGEST_HEADING).max(line.start)..line.end.min(first.end + LONGEST_HEADING)];
-        let parts = |(&byte, &next): (&u8, &u8)| {
-            (byte == b'\t') | (byte == b'|') | (byte == b';') | (byte == b',') | (byte == b' ') & (next == b' ')
+        let near = |line: &Range<usize>| {
+            first.start.saturating_sub(LONGEST_HEADING).max(line.start)..line.end.min(first.end + LONGEST_HEADING)
         };
-        if line.len() > LONGEST_HEADING && !near.iter().zip(&near[1..]).fold(false, |any, pair| any | parts(pair)) {
+        // Most lines with a label are prose, code or a log's fields.
+        if line.len() > LONGEST_HEADING && !blocks::any(text, near(&line).start..near(&line).end - 1, is_separator) {
             return None;
         }
         let start = margin(text, line.start);
         let has_margin = start > line.start && start <= first.start;
         let line = if has_margin { start..line.end } else { line };
-        let around =
-            first.start.saturating_sub(LONGEST_HEADING).max(line.start)..line.end.min(first.end + LONGEST_HEADING);
-        let has = |separator: u8| match separator {
-            b' ' => bytes[around.clone()].trim_ascii().windows(2).any(|pair| pair == b"  "),
-            _ => memchr::memchr(separator, bytes[around.clone()].trim_ascii()).is_some(),
-        };
-        let separator = SEPARATORS.iter().copied().find(|&separator| has(separator));
+        let separator = separator_in(text, near(&line));
         if separator.is_none() && line.len() > LONGEST_HEADING
             || b",;({".contains(&at(text, line.end - 1))
                 && bytes[line.clone()].contains(&b' ')
@@ -183,6 +173,21 @@ impl Table {
     }
 }
 
+fn is_separator([_, byte, next]: [u8; 3]) -> bool {
+    (byte == b'\t') | (byte == b'|') | (byte == b';') | (byte == b',') | (byte == b' ') & (next == b' ')
+}
+
+/// The first of [`SEPARATORS`] that lies inside `part`, less the white space around it.
+fn separator_in(text: &str, part: Range<usize>) -> Option<u8> {
+    let inner = text.as_bytes()[part.clone()].trim_ascii_start();
+    let start = part.end - inner.len();
+    let mut seen = 0u128;
+    blocks::each(text, start..start + inner.trim_ascii_end().len(), |block| {
+        block.places(block.marks(is_separator)).for_each(|(place, _)| seen |= 1 << (block.four(place) % 128));
+    });
+    SEPARATORS.iter().copied().find(|separator| seen >> separator & 1 == 1)
+}
+
 /// Takes the number in `cell`, and says whether there was one.
 pub fn number(text: &str, class: Class, cell: Range<usize>, found: &mut Found) -> bool {
     // Spreadsheets keep a number's zeros by writing `="0123"` or `'0123`.
@@ -222,7 +227,7 @@ pub fn class_of(text: &str, label: &Label, end: usize) -> Option<Class> {
             credentials::class_of(text, label, end).filter(|_| words.count() == 0 && !rest.contains(&b')'))
         }
         Class::Id | Class::Phone if alike::is_about(text, label.end..end) => None,
-        class => (!label.is_vague || words.all(|word| is_one_of(word, FILLERS))).then_some(class),
+        class => (!label.is_vague || words.all(|word| FILLERS.has(word))).then_some(class),
     }
 }
 
@@ -232,16 +237,24 @@ fn split(text: &str, mut line: Range<usize>, separator: u8, cells: &mut Vec<Rang
     let is_margin = |byte| byte != separator && is_blank(byte) || byte == b' ';
     cells.clear();
     let mut start = line.start;
-    loop {
-        // Most cells have neither a margin nor quotes.
-        if separator != b' ' && at(text, start) > b'"' {
-            let end = next_byte(text, start, line.end, separator);
-            if end < line.end && before(text, end, 1) > b' ' {
-                cells.push(start..end);
-                start = end + 1;
-                continue;
+    // Most cells have neither a margin nor quotes.
+    let mut is_plain = separator != b' ';
+    blocks::each(text, line.clone(), |block| {
+        let separators = if is_plain { block.marks(|[_, byte, _]| byte == separator) } else { 0 };
+        for (_, end) in block.places(separators) {
+            is_plain &= at(text, start) > b'"' && before(text, end, 1) > b' ';
+            if !is_plain {
+                break;
             }
+            cells.push(start..end);
+            start = end + 1;
         }
+    });
+    if is_plain && start < line.end && bytes[start] > b'"' && bytes[line.end - 1] > b' ' {
+        cells.push(start..line.end);
+        return line.end;
+    }
+    loop {
         start = forward(text, start, line.end - start, is_margin);
         let closing = (at(text, start) == b'"').then(|| closing_quote(text, start, separator)).flatten();
         if let Some(closing) = closing.filter(|&closing| closing >= line.end) {

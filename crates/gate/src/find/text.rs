@@ -33,17 +33,13 @@ impl Set {
     }
 }
 
-pub fn is_alphanumeric(byte: u8) -> bool {
-    const { &Set::alphanumeric_and(b"") }.has(byte)
+/// One of ASCII's letters, told with no branch.
+pub fn is_letter(byte: u8) -> bool {
+    (byte | 0x20).wrapping_sub(b'a') < 26
 }
 
-/// The first byte from `start` on that is `wanted`, which should have no branch, so that blocks are tested at once.
-#[inline]
-pub fn seek(text: &str, start: usize, wanted: impl Fn(u8) -> bool) -> Option<usize> {
-    let rest = &text.as_bytes()[start..];
-    let is_clear = |block: &&[u8; 16]| block.iter().fold(0, |any, &byte| any | u8::from(wanted(byte))) == 0;
-    let skipped = 16 * rest.as_chunks().0.iter().take_while(is_clear).count();
-    Some(start + skipped + rest[skipped..].iter().position(|&byte| wanted(byte))?)
+pub fn is_alphanumeric(byte: u8) -> bool {
+    const { &Set::alphanumeric_and(b"") }.has(byte)
 }
 
 pub fn at(text: &str, offset: usize) -> u8 {
@@ -56,14 +52,26 @@ pub fn before(text: &str, offset: usize, distance: usize) -> u8 {
 }
 
 /// The end of the run of at most `limit` accepted bytes that starts at `start`.
+#[inline]
 pub fn forward(text: &str, start: usize, limit: usize, accept: impl Fn(u8) -> bool) -> usize {
-    let rest = text.as_bytes().get(start..).unwrap_or_default();
-    start + rest.iter().take(limit).take_while(|&&byte| accept(byte)).count()
+    let (mut end, last) = (start, start.saturating_add(limit).min(text.len()));
+    while end < last && accept(text.as_bytes()[end]) {
+        end += 1;
+    }
+    end
 }
 
 /// The start of the run of at most `limit` accepted bytes that ends at `end`.
+#[inline]
 pub fn backward(text: &str, end: usize, limit: usize, accept: impl Fn(u8) -> bool) -> usize {
-    end - text.as_bytes()[..end].iter().rev().take(limit).take_while(|&&byte| accept(byte)).count()
+    let (mut lead, first) = (&text.as_bytes()[..end], end.saturating_sub(limit));
+    while let [rest @ .., byte] = lead
+        && lead.len() > first
+        && accept(*byte)
+    {
+        lead = rest;
+    }
+    lead.len()
 }
 
 /// Whether `word` is at `offset`, in any case.
@@ -79,7 +87,7 @@ pub fn margin(text: &str, start: usize) -> usize {
     {
         return end + sign.len();
     }
-    let path = forward(text, start, 200, |byte| is_word(byte) || b"./\\-".contains(&byte));
+    let path = forward(text, start, 200, |byte| const { &Set::alphanumeric_and(b"_./\\-") }.has(byte));
     if at(text, path) != b':' {
         return start;
     }

@@ -5,15 +5,15 @@ use std::sync::LazyLock;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
-use super::text::{Set, at, backward, before, count_digits, forward, is_random};
-use super::{Found, Span, encoded, plausible};
+use super::text::{at, backward, before, count_digits, forward, is_alphanumeric, is_letter, is_random};
+use super::{Found, Span, blocks, encoded, plausible};
 use crate::Kind;
 
 /// No token is shorter.
 const SHORTEST: usize = 20;
-static TOKEN: Set = Set::alphanumeric_and(b"-_.~+/$");
-static DOTTED: Set = Set::alphanumeric_and(b"-_.~");
-pub static BASE64: Set = Set::alphanumeric_and(b"+/");
+const SHORTEST_STRUCTURED: usize = 32;
+/// The padding of two pieces of base64. An `=` ends a run, so with no limit every run could read all the later ones.
+const MOST_EQUALS: usize = 4;
 
 /// Prefixes, the fewest characters after one, and the signs that may be among its letters and digits.
 const ISSUERS: &[(&str, usize, &str)] = &[
@@ -59,36 +59,73 @@ static PREFIXES: LazyLock<(AhoCorasick, Vec<(usize, &str)>)> = LazyLock::new(|| 
     (search.expect("the prefixes are few"), bodies)
 });
 
+/// By the first byte of a prefix, a bit for each second.
+static HEADS: LazyLock<[u128; 128]> = LazyLock::new(|| {
+    let mut heads = [0; 128];
+    for prefix in ISSUERS.iter().flat_map(|(prefixes, ..)| prefixes.split(' ')).map(str::as_bytes) {
+        heads[usize::from(prefix[0])] |= 1 << prefix[1];
+    }
+    heads
+});
+
+fn is_in_token(byte: u8) -> bool {
+    // `-`, `.` and `/` come right before the digits.
+    is_letter(byte) | matches!(byte, b'-'..=b'9') | (byte == b'_') | (byte == b'~') | (byte == b'+') | (byte == b'$')
+}
+
+fn is_in_dotted(byte: u8) -> bool {
+    is_in_token(byte) & (byte != b'+') & (byte != b'/') & (byte != b'$')
+}
+
+pub fn is_in_base64(byte: u8) -> bool {
+    is_letter(byte) | matches!(byte, b'/'..=b'9') | (byte == b'+')
+}
+
 /// `inside` finds what is sensitive in text that base64 hid.
 pub fn find(text: &str, inside: Option<fn(&str) -> Vec<Span>>, found: &mut Found) {
     let mut decoded = 0;
-    for run in runs(text, 0..text.len(), &TOKEN) {
-        prefixed(text, run.clone(), found);
-        for word in runs(text, run.clone(), &DOTTED).filter(|word| word.len() >= 32) {
-            structured(text, word).into_iter().for_each(|token| found.add(Kind::Secret, token));
+    runs(text, 0..text.len(), is_in_token, |run| {
+        if may_be_prefixed(text, run.clone()) {
+            prefixed(text, run.clone(), found);
         }
-        let Some(inside) = inside else { continue };
-        for run in runs(text, run, &BASE64) {
+        if run.len() >= SHORTEST_STRUCTURED {
+            runs(text, run.clone(), is_in_dotted, |word| {
+                if let Some(token) = (word.len() >= SHORTEST_STRUCTURED).then(|| structured(text, word)).flatten() {
+                    found.add(Kind::Secret, token);
+                }
+            });
+        }
+        let Some(inside) = inside else { return };
+        runs(text, run, is_in_base64, |run| {
             if run.start >= decoded {
                 decoded = encoded::look_inside(text, run, inside, found);
             }
-        }
-    }
+        });
+    });
 }
 
-/// The runs of at least [`SHORTEST`] bytes of `set`. It reads back from where one could end, and so skips most text.
-pub fn runs(text: &str, within: Range<usize>, set: &Set) -> impl Iterator<Item = Range<usize>> {
-    let mut start = within.start;
-    std::iter::from_fn(move || {
-        while start + SHORTEST <= within.end {
-            let first = backward(text, start + SHORTEST, SHORTEST, |byte| set.has(byte));
-            if first == start {
-                start = forward(text, first + SHORTEST, usize::MAX, |byte| set.has(byte));
-                return Some(first..start);
-            }
-            start = first;
+/// Calls `visit` with each run of at least [`SHORTEST`] members.
+pub fn runs(text: &str, part: Range<usize>, is_member: impl Fn(u8) -> bool, mut visit: impl FnMut(Range<usize>)) {
+    let mut earlier = 0;
+    blocks::each(text, part, |block| {
+        let members = block.marks(|[_, byte, _]| is_member(byte));
+        // A bit stays if the 19 below it are set too.
+        let both = u128::from(members) << 64 | u128::from(std::mem::replace(&mut earlier, members));
+        let long = [1, 2, 4, 8, SHORTEST - 16].iter().fold(both, |long, step| long & long << step);
+        for (_, last) in block.places(((long & !(long << 1)) >> 64) as u64) {
+            visit(last + 1 - SHORTEST..forward(text, last, usize::MAX, &is_member));
         }
-        None
+    });
+}
+
+/// Whether a word of `run` starts as a prefix does, with room for a token. Most runs are paths and names that just pass
+/// the length, so this has few places to try.
+fn may_be_prefixed(text: &str, run: Range<usize>) -> bool {
+    // Only with this sign can a token go on beyond its run.
+    let last = if at(text, run.end) == b'=' { run.end - 1 } else { run.end - SHORTEST };
+    (run.start..=last).any(|start| {
+        !is_alphanumeric(before(text, start, 1))
+            && HEADS[usize::from(at(text, start))] >> (at(text, start + 1) % 128) & 1 == 1
     })
 }
 
@@ -100,9 +137,7 @@ fn prefixed(text: &str, run: Range<usize>, found: &mut Found) {
             continue;
         }
         let (fewest, signs) = bodies[prefix.pattern()];
-        let end = forward(text, prefix.end(), usize::MAX, |byte| {
-            byte.is_ascii_alphanumeric() || signs.as_bytes().contains(&byte)
-        });
+        let end = body_end(text, prefix.end(), signs.as_bytes());
         let body = text[prefix.end()..end].trim_end_matches('.').as_bytes();
         // A name such as `task-sk-…` may hold a true prefix further on, but a long run is read only once.
         read = if body.len() > 48 { end } else { read };
@@ -125,6 +160,17 @@ fn prefixed(text: &str, run: Range<usize>, found: &mut Found) {
             read = end;
         }
     }
+}
+
+fn body_end(text: &str, start: usize, signs: &[u8]) -> usize {
+    let is_member = |byte: u8| byte.is_ascii_alphanumeric() || byte != b'=' && signs.contains(&byte);
+    let mut end = forward(text, start, usize::MAX, is_member);
+    for _ in 0..MOST_EQUALS {
+        if at(text, end) == b'=' && signs.contains(&b'=') {
+            end = forward(text, end + 1, usize::MAX, is_member);
+        }
+    }
+    end
 }
 
 /// The token in `word` that its parts give away.
@@ -153,4 +199,35 @@ fn structured(text: &str, word: Range<usize>) -> Option<Range<usize>> {
         || written.get(14..23) == Some(".atlasv1.") // Terraform
         || written.starts_with("pat") && written.len() == 82 && written.get(17..18) == Some("."); // Airtable
     is_token.then_some(word.start..end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_issuers_token_starts_a_run() {
+        for &(prefixes, fewest, signs) in ISSUERS {
+            assert!(prefixes.split(' ').all(|prefix| prefix.len() + fewest >= SHORTEST), "{prefixes}");
+            assert!(prefixes.bytes().all(|byte| byte == b' ' || is_in_token(byte)), "{prefixes}");
+            assert!(signs.bytes().all(|sign| sign == b'=' || is_in_token(sign)), "{prefixes}");
+        }
+    }
+
+    #[test]
+    fn a_body_goes_past_its_padding_but_not_past_every_equals_sign() {
+        assert_eq!(body_end("ab==_cd== ef", 0, b"_="), 9);
+        assert_eq!(body_end("ab==_cd", 0, b"_"), 2);
+        assert_eq!(body_end(&"ab=".repeat(100), 0, b"="), 14);
+    }
+
+    #[test]
+    fn a_long_run_is_found_wherever_it_lies_among_the_blocks() {
+        for (lead, length) in (0..140).flat_map(|lead| [19, 20, 21, 64, 150].map(|length| (lead, length))) {
+            let (text, mut found) = (format!("{:lead$}{run} {run}", "", run = "a".repeat(length)), Vec::new());
+            runs(&text, 0..text.len(), is_in_token, |run| found.push(run));
+            let both = [lead..lead + length, lead + length + 1..text.len()];
+            assert_eq!(found, if length < SHORTEST { &[][..] } else { &both });
+        }
+    }
 }

@@ -3,6 +3,7 @@
 //! Commas part the labels. A space in one also stands for `_`, `-` or nothing.
 
 use super::labels::Class;
+use super::words::Words;
 
 /// Labels that mean one thing wherever they are.
 pub const CLEAR: &[(Class, &str)] = &[
@@ -98,20 +99,20 @@ pub const VAGUE: &[(Class, &str)] = &[
 ];
 
 /// Words that may come between a label and its value without changing what the value is.
-pub const FILLERS: &[&str] = &[
+pub static FILLERS: Words = Words::of(&[
     "number", "numbers", "num", "no", "nr", "nbr", "n", "id", "code", "is", "was", "are", "me", "us", "him", "her",
     "them", "at", "on", "via", "back", "from", "by", "value", "nummer", "numero", "número", "numéro", "nº", "ist",
     "lautet", "est", "es", "é", "è", "le", "au", "al", "unter", "de", "op", "mich", "uns", "moi", "nous",
-];
+]);
 
 /// Words that lead up to a value in a sentence.
-pub const LINKS: &[&str] = &[
+pub static LINKS: Words = Words::of(&[
     "is", "was", "to", "be", "now", "as", "use", "using", "try", "ist", "lautet", "est", "es", "é", "è", "er", "är",
     "是", "为", "は",
-];
+]);
 
 /// After a label, these make the sentence one about something else.
-pub const TOPICS: &[&str] = &[
+pub static TOPICS: Words = Words::of(&[
     "reader",
     "terminal",
     "slot",
@@ -159,10 +160,10 @@ pub const TOPICS: &[&str] = &[
     "richtlinie",
     "politique",
     "política",
-];
+]);
 
 /// A value that follows one of these is no secret, whatever label came before.
-pub const OTHER_NAMES: &[&str] = &[
+pub static OTHER_NAMES: Words = Words::of(&[
     "commit",
     "fingerprint",
     "thumbprint",
@@ -181,10 +182,10 @@ pub const OTHER_NAMES: &[&str] = &[
     "serial",
     "ref",
     "reference",
-];
+]);
 
 /// How words start that come with a version.
-pub const OF_VERSIONS: &[&str] = &[
+pub static OF_VERSIONS: Words = Words::of(&[
     "versi",
     "versão",
     "верси",
@@ -208,10 +209,10 @@ pub const OF_VERSIONS: &[&str] = &[
     "aktualis",
     "actualiz",
     "atualiz",
-];
+]);
 
 /// After a label, these make it the name of something about the secret, as in `token_url`.
-pub const ABOUT: &[&str] = &[
+pub static ABOUT: Words = Words::of(&[
     "id",
     "ids",
     "name",
@@ -286,10 +287,10 @@ pub const ABOUT: &[&str] = &[
     "issuer",
     "verified",
     "confirmed",
-];
+]);
 
 /// Before `key` or `token`, these make it no secret.
-pub const PUBLIC: &[&str] = &[
+pub static PUBLIC: Words = Words::of(&[
     "public",
     "pub",
     "publishable",
@@ -329,4 +330,4 @@ pub const PUBLIC: &[&str] = &[
     "commit",
     "file",
     "blob",
-];
+]);

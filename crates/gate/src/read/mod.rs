@@ -6,6 +6,8 @@ mod pdf;
 mod plain;
 mod xlsx;
 
+use std::borrow::Cow;
+
 /// The largest file that is read.
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 /// The most that is unpacked from a document, and the most text that it may give.
@@ -41,12 +43,12 @@ pub enum Unreadable {
 }
 
 /// The text of a file: plain text in the usual encodings, PDF, DOCX or XLSX. Only this may be sent, never the file.
-pub fn extract(bytes: &[u8]) -> Result<String, Unreadable> {
+pub fn extract(bytes: &[u8]) -> Result<Cow<'_, str>, Unreadable> {
     let mut budget = Budget((bytes.len().saturating_mul(MAX_RATIO)).clamp(ALWAYS_UNPACKED_BYTES, MAX_UNPACKED_BYTES));
     match bytes {
         _ if bytes.len() as u64 > MAX_FILE_BYTES => Err(Unreadable::TooLarge),
-        _ if pdf::is_pdf(bytes) => pdf::text(bytes, &mut budget),
-        [b'P', b'K', 3, 4, ..] => office::text(bytes, &mut budget),
+        _ if pdf::is_pdf(bytes) => pdf::text(bytes, &mut budget).map(Cow::from),
+        [b'P', b'K', 3, 4, ..] => office::text(bytes, &mut budget).map(Cow::from),
         [0xd0, 0xcf, 0x11, 0xe0, ..] => Err(Unreadable::Locked),
         // RTF is ASCII, but its markup splits words and its pictures are hexadecimal.
         [b'{', b'\\', b'r', b't', b'f', ..] => Err(Unreadable::Unknown),

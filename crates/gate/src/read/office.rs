@@ -96,7 +96,7 @@ impl Package<'_> {
         let mut bytes = Vec::new();
         part.take(self.budget.0 as u64 + 1).read_to_end(&mut bytes).map_err(damaged)?;
         self.budget.spend(bytes.len())?;
-        plain::text(&bytes).map_err(|_| damaged(format!("{name} is not text")))
+        plain::text(&bytes).map(String::from).map_err(|_| damaged(format!("{name} is not text")))
     }
 }
 

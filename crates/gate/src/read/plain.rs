@@ -1,18 +1,19 @@
 //! Text in Unicode's encodings, or in the older one that its bytes suggest.
 
+use std::borrow::Cow;
+
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::Unreadable;
 
 /// The bytes, from the first that is not ASCII, by which an older encoding is told.
 const SAMPLE_BYTES: usize = 64 << 10;
+const MARK: char = '\u{feff}';
 
 /// The text, less a byte-order mark.
-pub fn text(bytes: &[u8]) -> Result<String, Unreadable> {
-    let strict = |encoding: &'static Encoding| {
-        encoding.decode_without_bom_handling_and_without_replacement(bytes).map(String::from)
-    };
+pub fn text(bytes: &[u8]) -> Result<Cow<'_, str>, Unreadable> {
+    let strict = |encoding: &'static Encoding| encoding.decode_without_bom_handling_and_without_replacement(bytes);
     // With no mark, the zeros of the first ASCII character give the encoding away.
     let text = match bytes {
         [0xff, 0xfe, 0, 0, ..] | [1..=0x7f, 0, 0, 0, ..] => utf32(bytes, u32::from_le_bytes),
@@ -20,11 +21,14 @@ pub fn text(bytes: &[u8]) -> Result<String, Unreadable> {
         [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => strict(UTF_16LE).filter(|_| !has_narrow_line(bytes)),
         [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => strict(UTF_16BE).filter(|_| !has_narrow_line(bytes)),
         _ if !is_text(bytes) => None,
-        _ => Some(str::from_utf8(bytes).map_or_else(|error| not_utf8(bytes, error.valid_up_to()), String::from)),
+        _ => match strict(UTF_8) {
+            Some(Cow::Borrowed(text)) => return Ok(text.trim_start_matches(MARK).into()),
+            _ => Some(not_utf8(bytes).into()),
+        },
     };
-    let mut text = text.filter(|text| is_text(text.as_bytes())).ok_or(Unreadable::Unknown)?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(text)
+    let mut text = text.filter(|text| is_text(text.as_bytes())).ok_or(Unreadable::Unknown)?.into_owned();
+    text.drain(..text.len() - text.trim_start_matches(MARK).len());
+    Ok(text.into())
 }
 
 /// Text has no NUL, and few other control characters than white space and a terminal's escapes.
@@ -40,12 +44,12 @@ fn has_narrow_line(bytes: &[u8]) -> bool {
         && bytes[bytes.len() - 8..].iter().all(|&byte| byte.is_ascii() && byte != 0)
 }
 
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Option<String> {
+fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Option<Cow<'_, str>> {
     let (units, []) = bytes.as_chunks() else { return None };
     units.iter().map(|&bytes| char::from_u32(unit(bytes))).collect()
 }
 
-fn not_utf8(bytes: &[u8], first_fault: usize) -> String {
+fn not_utf8(bytes: &[u8]) -> String {
     let (mut wide, mut faults) = (0, 0);
     for chunk in bytes.utf8_chunks() {
         wide += chunk.valid().bytes().filter(|&byte| byte >= 0xc0).count();
@@ -55,6 +59,7 @@ fn not_utf8(bytes: &[u8], first_fault: usize) -> String {
     if wide >= faults {
         return String::from_utf8_lossy(bytes).into();
     }
+    let first_fault = Encoding::utf8_valid_up_to(bytes);
     let sample =
         &bytes[first_fault - bytes[..first_fault].iter().rev().take(64).take_while(|&&byte| byte != b'\n').count()..];
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);

@@ -1,11 +1,11 @@
 use std::io::{Cursor, Write};
 
-use calla_gate::{Unreadable, extract};
+use calla_gate::Unreadable;
 use proptest::prelude::*;
 use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
-use crate::{found, seeded};
+use crate::{extract, found, seeded};
 
 fn archive(parts: &[(&str, &str)]) -> Vec<u8> {
     let mut zip = ZipWriter::new(Cursor::new(Vec::new()));

@@ -8,7 +8,7 @@ mod patterns;
 mod pdf;
 mod restoring;
 
-use calla_gate::{Cleared, Gate, Ledger, Policy, Recipient, Session, Tokens, Verdict};
+use calla_gate::{Cleared, Gate, Ledger, Policy, Recipient, Session, Tokens, Unreadable, Verdict};
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
@@ -21,6 +21,10 @@ fn seeded(cases: u32) -> Config {
 /// `length` letters and digits that look drawn at random.
 fn noise(length: usize) -> String {
     "q7Zx2Lm9Rv4Tb8Kw1Ny6Hd3Jp5Fs0Gc".chars().cycle().take(length).collect()
+}
+
+fn extract(bytes: &[u8]) -> Result<String, Unreadable> {
+    calla_gate::extract(bytes).map(String::from)
 }
 
 fn gate() -> Gate {

@@ -94,14 +94,12 @@ impl Cloud<'_> {
         }
         let (key, reader) = (self.endpoint.secret().map(Into::into), reader.map(|model| model.name));
         let gate = self.gates.get(Basis { terms: terms.clone(), key, reader: reader.clone() })?;
-        if let Some(name) = reader {
-            self.try_reader(work, &gate, &name)?;
-        }
+        let stays = reader.map(|name| self.try_reader(work, &gate, &name)).transpose()? == Some(false);
         if work.turn.shares_findings {
             work.watched.extend(Marks::read(self.home)?.recall(body));
         }
         let reader = Reader { model: work.local, spent: Default::default() };
-        let model = model_pass.then_some(&reader as &dyn LocalModel);
+        let model = (*model_pass && !stays).then_some(&reader as &dyn LocalModel);
         let verdict = {
             let mut memory = lock(&self.memory);
             let session = memory.session(address);
@@ -119,6 +117,8 @@ impl Cloud<'_> {
         work.local_tokens += reader.spent.get();
         work.check_stop()?;
         let review = match verdict? {
+            // The patterns ran even so, since the local reply may repeat what they found.
+            _ if stays => return Ok(None),
             Verdict::Cleared(cleared) => return Ok(Some(cleared)),
             Verdict::Local(found) => {
                 let text = format!("Sensitive content was found ({found}), so the local model answers.");
@@ -139,24 +139,29 @@ impl Cloud<'_> {
         }
     }
 
-    /// A model that flags anything only makes the gate stricter, so the user is told and it goes on.
-    fn try_reader(&self, work: &mut Work, gate: &Gate, name: &str) -> Result<()> {
+    /// Whether anything may leave. A model that flags anything only makes the gate stricter, so the user is just told.
+    fn try_reader(&self, work: &mut Work, gate: &Gate, name: &str) -> Result<bool> {
         let reader = Reader { model: work.local, spent: Default::default() };
         let aptitude = gate.try_model(&reader);
         work.local_tokens += reader.spent.get();
         work.unrecorded += reader.spent.get();
         work.check_stop()?;
         let aptitude = aptitude?;
-        let Some(fault) = aptitude.fault() else { return Ok(()) };
+        let Some(fault) = aptitude.fault() else { return Ok(true) };
         if aptitude == Aptitude::Blind {
-            return Err(Error::Unchecked(format!("{name} {fault}")));
+            if self.settings.on_sensitive != Policy::Local {
+                return Err(Error::Unchecked(format!("{name} {fault}")));
+            }
+            work.user
+                .tell(Event::Notice { text: format!("{name} {fault}. So nothing leaves, and it answers itself.") });
+            return Ok(false);
         }
         if !std::mem::replace(&mut work.knows_of_reader, true) {
             let text =
                 format!("{name} {fault}. Its findings still count. Use a larger model, or turn the model pass off.");
             work.user.tell(Event::Notice { text });
         }
-        Ok(())
+        Ok(true)
     }
 
     /// One attempt, and one entry in the ledger.

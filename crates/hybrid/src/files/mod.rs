@@ -118,7 +118,7 @@ impl<'a> Files<'a> {
             return Ok(Cow::Borrowed(&file.text));
         }
         let (grant, path) = self.locate(name)?;
-        Ok(calla_gate::extract(&grant.read(&path, FILE_BYTES)?)?.into())
+        Ok(calla_gate::extract(&grant.read(&path, FILE_BYTES)?)?.into_owned().into())
     }
 
     /// The grant that `name` means, and the path within it.
