@@ -15,8 +15,8 @@ use crate::{
 const ROUTE: Manner = Manner { registers: [72, 72, 72, 255], ..Manner::in_registers("route", 16, 72) };
 /// Cycles between a block's requests for guessed experts.
 const PERIOD: usize = 300;
-/// What all blocks ask for in a cycle. On an H100, anything within a third of this does as well.
-const CYCLE_BYTES: usize = 1400;
+/// What all blocks ask for in a cycle. It is more than the memory gives, since many wait for the mixer's processors.
+const CYCLE_BYTES: usize = 2600;
 
 /// The twin of that in `route.cu`.
 #[derive(Default)]
