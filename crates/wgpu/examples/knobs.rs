@@ -1,7 +1,7 @@
 //! Tries the kernels' knobs on a synthetic model, or checks them.
 //!
-//! `tune MODEL LAYERS KV_BITS LENGTH[,LENGTH...] SETTING...` prints the rates and each kernel's time for every setting,
-//! which is what `CALLA_WGPU_TUNE` takes. `tune check|thorough [NAME...]` runs the conformance suite.
+//! `knobs MODEL LAYERS KV_BITS LENGTH[,LENGTH...] SETTING...` prints the rates and each kernel's time for every setting,
+//! which is what `CALLA_WGPU_TUNE` takes. `knobs check|thorough [NAME...]` runs the conformance suite.
 
 use std::{
     env,
@@ -80,7 +80,7 @@ fn main() -> Result<()> {
             return if checks.iter().all(|check| check.passed()) { Ok(()) } else { Err("a check failed".into()) };
         }
         [name, layers, bits, lengths, settings @ ..] => (name, layers.parse()?, bits.parse()?, lengths, settings),
-        _ => return Err("see the top of tune.rs".into()),
+        _ => return Err("see the top of knobs.rs".into()),
     };
     let lengths: Vec<usize> = lengths.split(',').map(str::parse).collect::<std::result::Result<_, _>>()?;
     let mut model = synthetic::named(name).ok_or("no synthetic model has that name")?.with_kv_bits(kv_bits);
