@@ -2,13 +2,17 @@
 
 use std::{
     io::{self, Write},
-    time::Instant,
+    thread,
+    time::{Duration, Instant},
 };
 
 use calla_backend::{Backend, Input, Result};
 use serde::Serialize;
 
 use super::{DECODE_STEPS, batch::Batch};
+
+/// A GPU's clocks are low for a while after a prefill, which would slow these short timings unequally.
+const REST: Duration = Duration::from_millis(250);
 
 /// Median times. As in the engine, plain steps are submitted ahead, and the host waits for the other calls.
 #[derive(Serialize)]
@@ -24,7 +28,8 @@ pub struct Verification {
 impl Verification {
     /// Every verified token is kept. They are the prompt's own, so they differ and choose their experts apart.
     pub fn measure(backend: &mut dyn Backend, batch: &Batch<'_>, tokens: usize, has_predictor: bool) -> Result<Self> {
-        batch.prefill(backend)?;
+        let prefill = |backend: &mut dyn Backend| batch.prefill(backend).map(|()| thread::sleep(REST));
+        prefill(backend)?;
         batch.submit(backend, batch.length(), |_| Input::Sampled)?;
         let step_ms = median_ms(DECODE_STEPS - 1, |step| {
             batch.submit(backend, batch.length() + 1 + step, |_| Input::Sampled)?;
@@ -32,7 +37,7 @@ impl Verification {
         })?;
         backend.wait()?;
 
-        batch.prefill(backend)?;
+        prefill(backend)?;
         let verify_ms = median_ms(DECODE_STEPS / tokens, |step| {
             let first = step * tokens % (batch.length() - tokens + 1);
             batch
@@ -40,7 +45,7 @@ impl Verification {
             backend.wait().map(drop)
         })?;
         let drafting = has_predictor.then(|| {
-            batch.prefill(backend)?;
+            prefill(backend)?;
             median_ms(DECODE_STEPS / tokens, |_| batch.draft(backend, tokens - 1))
         });
         Ok(Self { tokens, step_ms, verify_ms, draft_ms: drafting.transpose()? })
