@@ -28,8 +28,8 @@ HOSTILE = [
     "ssn,",
     "tel ",
 ]
-HOSTILE += ["password=", "token=a&", "password='", 'ssn,"\n', "-----BEGIN PRIVATE " + "KEY-----"]
-HOSTILE += ["ABSKq7Zx2Lm9Rv4Tb8Kw="]
+HOSTILE += ["password=", "token=a&", "password='", 'ssn,"\n', "BEGIN PRIVATE " + "KEY---"]
+HOSTILE += ["ABSKq7Zx2Lm9Rv4Tb8Kw=", '1","ssn\n']
 
 
 def samples() -> dict[str, str]:

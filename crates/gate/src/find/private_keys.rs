@@ -1,5 +1,7 @@
 //! Private keys in the text forms of PEM, OpenPGP and PuTTY.
 
+use std::ops::Range;
+
 use memchr::memmem;
 
 use super::Found;
@@ -14,19 +16,10 @@ const SHORTEST_LINE: usize = 16;
 
 pub fn find(text: &str, found: &mut Found) {
     let bytes = text.as_bytes();
-    for begin in memmem::find_iter(bytes, "BEGIN ")
-        .filter_map(|word| word.checked_sub(3 + usize::from(before(text, word, 1) == b' ')))
-    {
-        if !has(text, begin, "---") {
-            continue;
-        }
-        let title = forward(text, begin + 3, 64, |byte| byte.is_ascii_alphanumeric() || byte == b' ');
-        let body = forward(text, title, 5, |byte| byte == b'-');
-        if !text[begin..title].contains("PRIVATE KEY") || body == title {
-            continue;
-        }
-        let start = begin - (1..=2).take_while(|&step| begin >= step && bytes[begin - step] == b'-').count();
-        let rest = &bytes[body..bytes.len().min(body + LONGEST)];
+    let mut headers = memmem::find_iter(bytes, "BEGIN ").filter_map(|word| header(text, word)).peekable();
+    while let Some(Range { start, end: body }) = headers.next() {
+        let next = headers.peek().map_or(bytes.len(), |next| next.start);
+        let rest = &bytes[body..next.clamp(body, body + LONGEST)];
         let dashes = body + memmem::find(rest, b"----").unwrap_or(rest.len());
         let footer = forward(text, dashes, 6, |byte| byte == b'-' || byte == b' ');
         let has_key = bytes[body..dashes]
@@ -45,6 +38,18 @@ pub fn find(text: &str, found: &mut Found) {
             found.add(Kind::PrivateKey, forward(text, count, 2, is_space)..end);
         }
     }
+}
+
+/// The line that opens a private key, with its dashes, if the `BEGIN` at `word` is in one.
+fn header(text: &str, word: usize) -> Option<Range<usize>> {
+    let begin = word.checked_sub(3 + usize::from(before(text, word, 1) == b' '))?;
+    if !has(text, begin, "---") {
+        return None;
+    }
+    let title = forward(text, begin + 3, 64, |byte| byte.is_ascii_alphanumeric() || byte == b' ');
+    let body = forward(text, title, 5, |byte| byte == b'-');
+    let start = begin - (1..=2).take_while(|&step| before(text, begin, step) == b'-').count();
+    (text[begin..title].contains("PRIVATE KEY") && body > title).then_some(start..body)
 }
 
 /// The end of the lines of base64 after `start`, for a key that has no footer.

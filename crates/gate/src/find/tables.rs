@@ -16,6 +16,8 @@ const SEPARATORS: &[u8] = b"\t|;, ";
 const LONGEST_HEADING: usize = 64;
 /// A quoted cell may hold line breaks, but a stray quote must not swallow the table.
 const LONGEST_QUOTED: usize = 4096;
+/// The most such cells in a row. What proves to be no row is read again from its next line, so it must not be endless.
+const MOST_BROKEN_CELLS: usize = 64;
 /// A table ends after this many lines in a row that are not its rows.
 const STRAY_LINES: usize = 3;
 
@@ -254,10 +256,13 @@ fn split(text: &str, mut line: Range<usize>, separator: u8, cells: &mut Vec<Rang
         cells.push(start..line.end);
         return line.end;
     }
+    let mut broken_cells = 0;
     loop {
         start = forward(text, start, line.end - start, is_margin);
         let closing = (at(text, start) == b'"').then(|| closing_quote(text, start, separator)).flatten();
+        let closing = closing.filter(|&closing| closing < line.end || broken_cells < MOST_BROKEN_CELLS);
         if let Some(closing) = closing.filter(|&closing| closing >= line.end) {
+            broken_cells += 1;
             line.end = closing
                 + memchr::memchr3(b'\n', b'\r', ESCAPED_BREAK, &bytes[closing..]).unwrap_or(bytes.len() - closing);
         }
@@ -288,5 +293,19 @@ fn closing_quote(text: &str, start: usize, separator: u8) -> Option<usize> {
             b'"' => offset += 2,
             next => return (next == separator || next <= b' ').then_some(offset),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_row_goes_on_through_quoted_line_breaks_but_not_without_end() {
+        let (cell, mut cells) = ("\"a\nb\",", Vec::new());
+        let wide = cell.repeat(MOST_BROKEN_CELLS) + "c";
+        assert_eq!(split(&wide, 0..2, b',', &mut cells), wide.len());
+        assert_eq!(cells.len(), MOST_BROKEN_CELLS + 1);
+        assert_eq!(split(&cell.repeat(1000), 0..2, b',', &mut cells), MOST_BROKEN_CELLS * cell.len() + 2);
     }
 }
