@@ -68,6 +68,12 @@ impl<'a> Batch<'a> {
         Self { stride: entries.len() / spans, entries, counts: vec![0; spans], rows: 0, codes: matrix.layout.codes }
     }
 
+    /// From one span's first entry to the next one's.
+    #[inline(always)]
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
     /// The entries of each span.
     #[inline(always)]
     pub fn spans(&self) -> impl Iterator<Item = &[Entry]> {

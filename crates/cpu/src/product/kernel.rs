@@ -79,6 +79,7 @@ fn spans<A: Arithmetic, const PANELS: usize, const TILE: usize>(streams: Streams
     for panel in &mut panels {
         *panel = &panel[..length];
     }
+    let stride = batch.stride();
     for (index, entries) in batch.spans().enumerate() {
         let span = layout.span(index);
         prefetch_past(&layout, &span, panels);
@@ -101,11 +102,11 @@ fn spans<A: Arithmetic, const PANELS: usize, const TILE: usize>(streams: Streams
             let mut entries = entries;
             if const { TILE > 1 } {
                 if entries.len() >= 4 {
-                    entries = tiles::<A, PANELS, TILE>(direct.unpack(&mut unpacked), &headers, entries, sums);
+                    entries = tiles::<A, PANELS, TILE>(direct.unpack(&mut unpacked), &headers, entries, stride, sums);
                 }
-                entries = tiles::<A, PANELS, 2>(&direct, &headers, entries, sums);
+                entries = tiles::<A, PANELS, 2>(&direct, &headers, entries, stride, sums);
             }
-            tiles::<A, PANELS, 1>(&direct, &headers, entries, sums);
+            tiles::<A, PANELS, 1>(&direct, &headers, entries, stride, sums);
         }
     }
 }
@@ -171,16 +172,22 @@ impl<A: Arithmetic, const PANELS: usize> Operands<A> for [UnpackedTurn<A, PANELS
     }
 }
 
-/// Runs `TILE` entries at a time against one span, and gives those left over.
+/// Runs `TILE` entries at a time against one span, and gives those left over. The next span's are `stride` later.
 #[inline(always)]
 fn tiles<'a, A: Arithmetic, const PANELS: usize, const TILE: usize>(
     operands: &(impl Operands<A> + ?Sized),
     headers: &[A::Header; PANELS],
     entries: &'a [Entry],
+    stride: usize,
     totals: &mut [Sums; PANELS],
 ) -> &'a [Entry] {
     let (tiles, rest) = entries.as_chunks::<TILE>();
     for tile in tiles {
+        // A large batch outgrows the first level of cache, and the processor does not foresee the jump between spans.
+        if const { TILE > 2 } {
+            let next_span = tile.as_ptr().wrapping_add(stride).cast::<Line>();
+            (0..size_of_val(tile) / size_of::<Line>()).for_each(|line| prefetch(next_span.wrapping_add(line)));
+        }
         let mut sums = [[A::start(&tile[0]); PANELS]; TILE];
         for (sums, entry) in sums.iter_mut().zip(tile) {
             *sums = [A::start(entry); PANELS];
