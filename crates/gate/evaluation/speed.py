@@ -29,7 +29,7 @@ HOSTILE = [
     "tel ",
 ]
 HOSTILE += ["password=", "token=a&", "password='", 'ssn,"\n', "BEGIN PRIVATE " + "KEY---"]
-HOSTILE += ["ABSKq7Zx2Lm9Rv4Tb8Kw=", '1","ssn\n']
+HOSTILE += ["ABSKq7Zx2Lm9Rv4Tb8Kw=", '1","ssn\n', '"ssn\na",']
 
 
 def samples() -> dict[str, str]:

@@ -18,6 +18,7 @@ mod numbers;
 mod phones;
 mod plausible;
 mod private_keys;
+mod rows;
 mod shapes;
 mod swar;
 mod tables;

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use super::fold::ESCAPED_BREAK;
 use super::labels::{Class, Label};
 use super::plausible::{self, Setting};
-use super::swar::next_byte;
-use super::text::{Set, at, backward, before, count_digits, forward, is_blank, is_random, margin};
+use super::rows::{line_end, line_start, split, unwrapped};
+use super::text::{Set, at, count_digits, forward, is_blank, is_random, margin};
 use super::vocabulary::FILLERS;
 use super::{Found, Span, alike, blocks, credentials, nearby, phones};
 use crate::Kind;
@@ -14,10 +13,8 @@ use crate::Kind;
 /// A space stands for two or more.
 const SEPARATORS: &[u8] = b"\t|;, ";
 const LONGEST_HEADING: usize = 64;
-/// A quoted cell may hold line breaks, but a stray quote must not swallow the table.
-const LONGEST_QUOTED: usize = 4096;
-/// The most such cells in a row. What proves to be no row is read again from its next line, so it must not be endless.
-const MOST_BROKEN_CELLS: usize = 64;
+/// What proves to be no row is read again from its next line, but then through only so many cells with line breaks.
+const BROKEN_CELLS_AGAIN: usize = 64;
 /// A table ends after this many lines in a row that are not its rows.
 const STRAY_LINES: usize = 3;
 
@@ -33,20 +30,22 @@ struct Table {
 pub fn find(text: &str, mut labels: &[Label], mut known: &[Span], found: &mut Found) {
     let (mut table, mut strays): (Option<Table>, _) = (None, 0);
     let (mut start, mut cells) = (0, Vec::new());
+    // How far cells have been split and headings joined, so that neither is done over and over.
+    let (mut furthest_cell, mut unwrapped_to) = (0, 0);
     while start < text.len() {
         labels = &labels[labels.iter().take_while(|label| label.start < start).count()..];
         if table.is_none() {
             let Some(label) = labels.first() else { return };
-            let bytes = &text.as_bytes()[start..label.start];
-            start += memchr::memrchr3(b'\n', b'\r', ESCAPED_BREAK, bytes).map_or(0, |offset| offset + 1);
+            start = line_start(text, start, label.start);
         }
-        let rest = &text.as_bytes()[start..];
-        let line = start..start + memchr::memchr3(b'\n', b'\r', ESCAPED_BREAK, rest).unwrap_or(rest.len());
+        let line = start..line_end(text, start);
         let mut end = line.end;
         let mut is_row = false;
+        let most_broken = if line.start < furthest_cell { BROKEN_CELLS_AGAIN } else { usize::MAX };
         if let Some(table) = table.as_ref().filter(|_| !line.is_empty()) {
             let first = if table.has_margin { margin(text, line.start).min(line.end) } else { line.start };
-            let row_end = split(text, first..line.end, table.separator, &mut cells);
+            let row_end = split(text, first..line.end, table.separator, most_broken, &mut cells);
+            furthest_cell = furthest_cell.max(row_end);
             // Some programs leave out a row's last empty cells, and some add one.
             is_row = cells.len() <= table.width + 1 && cells.len() * 2 > table.width;
             if is_row {
@@ -61,8 +60,21 @@ pub fn find(text: &str, mut labels: &[Label], mut known: &[Span], found: &mut Fo
                 1
             };
         }
-        let own = &labels[..labels.iter().take_while(|label| label.start < line.end).count()];
-        if let Some(mut next) = Table::headed(text, line, own, &mut cells).filter(|next| !is_row || next.width > 1) {
+        let labels_before = |end| &labels[..labels.iter().take_while(|label| label.start < end).count()];
+        let mut headed = None;
+        // A spreadsheet saves a heading that wraps in quotes, over several lines.
+        if line.start >= unwrapped_to && labels.first().is_some_and(|label| label.start < end) {
+            let whole = unwrapped(text, line.clone(), unwrapped_to, LONGEST_HEADING);
+            unwrapped_to = whole.end;
+            if whole != line {
+                headed = Table::headed(text, whole.clone(), labels_before(whole.end), most_broken, &mut cells);
+                end = if headed.is_some() { end.max(whole.end) } else { end };
+            }
+        }
+        let headed =
+            headed.or_else(|| Table::headed(text, line.clone(), labels_before(line.end), most_broken, &mut cells));
+        furthest_cell = furthest_cell.max(cells.last().map_or(0, |cell| cell.end));
+        if let Some(mut next) = headed.filter(|next| !is_row || next.width > 1) {
             // What looks like a heading may be a row of words.
             if let Some(old) = table.filter(|old| is_row && old.width == next.width) {
                 let kept: Vec<_> = old
@@ -84,7 +96,13 @@ pub fn find(text: &str, mut labels: &[Label], mut known: &[Span], found: &mut Fo
 
 impl Table {
     /// The table that `line` heads, if it is a row of short names with `labels` among them.
-    fn headed(text: &str, line: Range<usize>, labels: &[Label], cells: &mut Vec<Range<usize>>) -> Option<Self> {
+    fn headed(
+        text: &str,
+        line: Range<usize>,
+        labels: &[Label],
+        most_broken: usize,
+        cells: &mut Vec<Range<usize>>,
+    ) -> Option<Self> {
         let bytes = text.as_bytes();
         // A sentence or a line of code may lead up to the first heading.
         let is_heading = |cell: &Range<usize>| {
@@ -111,7 +129,7 @@ impl Table {
             return None;
         }
         let separator = separator.unwrap_or(b'\t');
-        split(text, line, separator, cells);
+        split(text, line, separator, most_broken, cells);
         // One name and a comma are a line of a list in code.
         let is_listed = cells.len() == 2
             && cells[1].is_empty()
@@ -230,82 +248,5 @@ pub fn class_of(text: &str, label: &Label, end: usize) -> Option<Class> {
         }
         Class::Id | Class::Phone if alike::is_about(text, label.end..end) => None,
         class => (!label.is_vague || words.all(|word| FILLERS.has(word))).then_some(class),
-    }
-}
-
-/// Sets `cells` to those of the row that starts as `line`, less their quotes and margins, and returns the row's end.
-fn split(text: &str, mut line: Range<usize>, separator: u8, cells: &mut Vec<Range<usize>>) -> usize {
-    let bytes = text.as_bytes();
-    let is_margin = |byte| byte != separator && is_blank(byte) || byte == b' ';
-    cells.clear();
-    let mut start = line.start;
-    // Most cells have neither a margin nor quotes.
-    let mut is_plain = separator != b' ';
-    blocks::each(text, line.clone(), |block| {
-        let separators = if is_plain { block.marks(|[_, byte, _]| byte == separator) } else { 0 };
-        for (_, end) in block.places(separators) {
-            is_plain &= at(text, start) > b'"' && before(text, end, 1) > b' ';
-            if !is_plain {
-                break;
-            }
-            cells.push(start..end);
-            start = end + 1;
-        }
-    });
-    if is_plain && start < line.end && bytes[start] > b'"' && bytes[line.end - 1] > b' ' {
-        cells.push(start..line.end);
-        return line.end;
-    }
-    let mut broken_cells = 0;
-    loop {
-        start = forward(text, start, line.end - start, is_margin);
-        let closing = (at(text, start) == b'"').then(|| closing_quote(text, start, separator)).flatten();
-        let closing = closing.filter(|&closing| closing < line.end || broken_cells < MOST_BROKEN_CELLS);
-        if let Some(closing) = closing.filter(|&closing| closing >= line.end) {
-            broken_cells += 1;
-            line.end = closing
-                + memchr::memchr3(b'\n', b'\r', ESCAPED_BREAK, &bytes[closing..]).unwrap_or(bytes.len() - closing);
-        }
-        let from = closing.unwrap_or(start);
-        let end = match separator {
-            b' ' => {
-                bytes[from..line.end].windows(2).position(|pair| pair == b"  ").map_or(line.end, |length| from + length)
-            }
-            _ => next_byte(text, from, line.end, separator),
-        };
-        cells.push(
-            closing.map_or_else(|| start..backward(text, end, end - start, is_blank), |closing| start + 1..closing),
-        );
-        if end == line.end {
-            return line.end;
-        }
-        start = end + 1;
-    }
-}
-
-/// The quote that closes the cell which opens at `start`. Two in a row stand for one.
-fn closing_quote(text: &str, start: usize, separator: u8) -> Option<usize> {
-    let limit = text.len().min(start + LONGEST_QUOTED);
-    let mut offset = start + 1;
-    loop {
-        offset += memchr::memchr(b'"', text.as_bytes().get(offset..limit)?)?;
-        match at(text, offset + 1) {
-            b'"' => offset += 2,
-            next => return (next == separator || next <= b' ').then_some(offset),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_row_goes_on_through_quoted_line_breaks_but_not_without_end() {
-        let (cell, mut cells) = ("\"a\nb\",", Vec::new());
-        let wide = cell.repeat(MOST_BROKEN_CELLS) + "c";
-        assert_eq!(split(&wide, 0..2, b',', &mut cells), wide.len());
-        assert_eq!(cells.len(), MOST_BROKEN_CELLS + 1);
-        assert_eq!(split(&cell.repeat(1000), 0..2, b',', &mut cells), MOST_BROKEN_CELLS * cell.len() + 2);
     }
 }

@@ -254,6 +254,33 @@ fn a_column_is_known_by_its_heading_however_the_table_is_saved() {
 }
 
 #[test]
+fn headings_that_wrap_hide_nothing() {
+    let headings = [
+        r#""first~name","start~date",password,ssn"#,
+        r#"name,"start~date~(first day)",password,"social security~number""#,
+        r#"name,start,"portal~password","staff~ssn~(nine digits)""#,
+        r#""phone~owner","a~b~c~d",password,ssn"#,
+    ];
+    for before in ["", "Staff list\n", "a,b,phone,d\n1,2,,4\n\n", "a,phone\n1,\n"] {
+        for heading in headings {
+            for (wrap, ending, separator) in [("\n", "\n", ","), ("\n", "\r\n", ";"), ("\r\n", "\r\n", "\t")] {
+                let lines = [&heading.replace('~', wrap), "ann,may,swordfish,123456780"];
+                let text = format!("{before}{}", lines.join(ending)).replace(',', separator);
+                assert_eq!(found(&text), ["password swordfish", "national_id 123456780"], "in {text:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_wide_row_of_answers_with_line_breaks_hides_nothing() {
+    let row = |cell: &str, last: &str| format!("{}{last}\n", format!("{cell},").repeat(300));
+    let answers = "\"a\nb\nc\nd\"";
+    let text = row("note", "password") + &row(answers, "swordfish") + &row(answers, "x9!kq2") + &row("x", "moonlight");
+    assert_eq!(found(&text), ["password swordfish", "password x9!kq2", "password moonlight"]);
+}
+
+#[test]
 fn numbered_lines_hide_nothing() {
     for margin in ["     {}\t", "{}→", "{}:", "conf/app.yml:{}:", "{} | ", "+"] {
         let numbered = |lines: &[&str]| {
