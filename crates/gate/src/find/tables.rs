@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::labels::{Class, Label};
 use super::plausible::{self, Setting};
 use super::rows::{line_end, line_start, split, unwrapped};
-use super::text::{Set, at, count_digits, forward, is_blank, is_random, margin};
+use super::text::{Set, at, before, count_digits, forward, is_blank, is_random, margin};
 use super::vocabulary::FILLERS;
 use super::{Found, Span, alike, blocks, credentials, nearby, phones};
 use crate::Kind;
@@ -13,6 +13,8 @@ use crate::Kind;
 /// A space stands for two or more.
 const SEPARATORS: &[u8] = b"\t|;, ";
 const LONGEST_HEADING: usize = 64;
+/// A form's export heads columns with its questions. Unlike prose, it has no space after its separators.
+const LONGEST_QUESTION: usize = 512;
 /// What proves to be no row is read again from its next line, but then through only so many cells with line breaks.
 const BROKEN_CELLS_AGAIN: usize = 64;
 /// A table ends after this many lines in a row that are not its rows.
@@ -64,7 +66,7 @@ pub fn find(text: &str, mut labels: &[Label], mut known: &[Span], found: &mut Fo
         let mut headed = None;
         // A spreadsheet saves a heading that wraps in quotes, over several lines.
         if line.start >= unwrapped_to && labels.first().is_some_and(|label| label.start < end) {
-            let whole = unwrapped(text, line.clone(), unwrapped_to, LONGEST_HEADING);
+            let whole = unwrapped(text, line.clone(), unwrapped_to, LONGEST_QUESTION);
             unwrapped_to = whole.end;
             if whole != line {
                 headed = Table::headed(text, whole.clone(), labels_before(whole.end), most_broken, &mut cells);
@@ -105,9 +107,12 @@ impl Table {
     ) -> Option<Self> {
         let bytes = text.as_bytes();
         // A sentence or a line of code may lead up to the first heading.
-        let is_heading = |cell: &Range<usize>| {
+        let is_within = |cell: &Range<usize>, longest| {
             let (name, signs) = (&bytes[cell.clone()], const { &Set::of(b"={}@<\"") });
-            name.len() <= LONGEST_HEADING && !name.iter().any(|&byte| signs.has(byte)) && count_digits(name) <= 4
+            name.len() <= longest && !name.iter().any(|&byte| signs.has(byte)) && count_digits(name) <= 4
+        };
+        let is_heading = |cell: &Range<usize>| {
+            is_within(cell, if before(text, cell.start, 1) == b' ' { LONGEST_HEADING } else { LONGEST_QUESTION })
         };
         let first = labels.first()?;
         let near = |line: &Range<usize>| {
@@ -149,7 +154,7 @@ impl Table {
             let column = cells.partition_point(|cell| cell.end < label.end);
             let Some(cell) = cells.get(column).filter(|cell| cell.start <= label.start) else { continue };
             let is_near = column == 0 && cells.len() > 1 && cell.end - label.end < 16
-                || is_heading(cell) && bytes[cell.clone()].split(|&byte| byte == b' ').count() <= 5;
+                || is_within(cell, LONGEST_HEADING) && bytes[cell.clone()].split(|&byte| byte == b' ').count() <= 5;
             let Some(class) = is_near.then(|| class_of(text, label, cell.end)).flatten() else { continue };
             match columns.last_mut().filter(|last| last.0 == column) {
                 Some(last) if last.1 == Class::Reference || !label.is_vague => last.1 = class,

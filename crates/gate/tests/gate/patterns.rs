@@ -254,11 +254,13 @@ fn a_column_is_known_by_its_heading_however_the_table_is_saved() {
 }
 
 #[test]
-fn headings_that_wrap_hide_nothing() {
+fn headings_that_wrap_or_ask_a_question_hide_nothing() {
     let headings = [
         r#""first~name","start~date",password,ssn"#,
         r#"name,"start~date~(first day)",password,"social security~number""#,
         r#"name,start,"portal~password","staff~ssn~(nine digits)""#,
+        "name,How satisfied were you with the service that you got from us over the last year?,password,ssn",
+        r#"name,"How satisfied were you with the service that you got from us?~(Think of the last year.)",password,ssn"#,
         r#""phone~owner","a~b~c~d",password,ssn"#,
     ];
     for before in ["", "Staff list\n", "a,b,phone,d\n1,2,,4\n\n", "a,phone\n1,\n"] {
