@@ -18,7 +18,7 @@ use crate::{
     memory::Disjoint,
     product::entries_needed,
     rows::{normalise, open_gate, sigmoid},
-    simd::{LANES, Lanes, Vector, vectorised},
+    simd::{LANES, Lanes, Vector, prefetch, vectorised},
     weights::{Packed, Placement},
 };
 
@@ -193,7 +193,11 @@ impl DeltaNet {
 
     fn log(&self, head: usize, row: usize, buffers: &Buffers<'_>, input: &mut [Lanes]) {
         for (input, first) in input.chunks_exact_mut(self.width).zip(self.channels(head)) {
-            input.copy_from_slice(&buffers.qkv[row * self.taps.len() + first..][..self.width]);
+            let source = &buffers.qkv[row * self.taps.len() + first..][..self.width];
+            input.copy_from_slice(source);
+            // The processor does not foresee the next log's rows, which lie far apart.
+            let next = source.as_ptr().wrapping_add(MAX_TENTATIVE * self.taps.len());
+            (0..self.width).for_each(|vector| prefetch(next.wrapping_add(vector)));
         }
         let own = row * self.value_heads.next_multiple_of(LANES) + head;
         let a = buffers.decay[own] + self.decay_bias[head];
