@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::blocks;
 use super::fold::ESCAPED_BREAK;
 use super::swar::next_byte;
-use super::text::{at, backward, before, forward, is_blank};
+use super::text::{at, backward, before, forward, is_blank, is_break};
 
 /// A quoted cell may hold line breaks, but a stray quote must not swallow the table.
 const LONGEST_QUOTED: usize = 4096;
@@ -70,7 +70,7 @@ pub fn split(
 /// `longest` bytes.
 pub fn unwrapped(text: &str, mut line: Range<usize>, floor: usize, longest: usize) -> Range<usize> {
     let bytes = text.as_bytes();
-    let is_edge = |byte| b"\t|;,\n\r".contains(&byte) || byte == ESCAPED_BREAK;
+    let is_edge = |byte| b"\t|;,".contains(&byte) || is_break(byte);
     let quotes_around = |place: usize| {
         let from = place.saturating_sub(longest);
         let opening = from + memchr::memrchr(b'"', &bytes[from..place])?;
